@@ -1,0 +1,41 @@
+// Package textfile reads text as people's editors and shells save it. It is
+// never used on signed evidence, where a changed byte must fail.
+package textfile
+
+import (
+	"io"
+	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+)
+
+// NewReader drops a byte-order mark and turns UTF-16 that has one into UTF-8.
+// Other bytes pass unchanged.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// ReadAll reads r through [NewReader], refusing more than limit bytes.
+func ReadAll(name string, r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(NewReader(r), limit+1))
+	if err != nil {
+		return nil, fault.Refused("reading %s: %w", name, err)
+	}
+	if int64(len(data)) > limit {
+		return nil, fault.Refused("%s is larger than the limit of %d bytes", name, limit)
+	}
+	return data, nil
+}
+
+// Read is [ReadAll] on a file that the user named.
+func Read(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fault.Refused("%w", err)
+	}
+	defer f.Close()
+	return ReadAll(path, f, limit)
+}
