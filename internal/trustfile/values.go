@@ -1,0 +1,66 @@
+package trustfile
+
+import (
+	"crypto/x509"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ledgerctl/ledgerctl/attest"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+)
+
+// timeLayouts all state their zone, except the bare date. A time of day in an
+// unknown zone could move a revocation by hours.
+var timeLayouts = []string{
+	time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700",
+	"2006-01-02 15:04:05Z07:00", "2006-01-02 15:04Z07:00", "2006-01-02 15:04:05 Z07:00", "2006-01-02 15:04:05 Z0700",
+	"2006-01-02 15:04:05 UTC", "2006-01-02 15:04 UTC", time.DateOnly,
+}
+
+// ParseRevocation reads a key and a time. A bare date is its first instant in UTC.
+func ParseRevocation(vkey, at string) (attest.Revocation, error) {
+	key, err := attest.ParseKey(vkey)
+	if err != nil {
+		return attest.Revocation{}, err
+	}
+	for _, layout := range timeLayouts {
+		if t, err := time.Parse(layout, strings.ToUpper(at)); err == nil && t.UTC().Year() > 0 && t.UTC().Year() < 10000 {
+			return attest.Revocation{Key: key, At: t.UTC()}, nil
+		}
+	}
+	return attest.Revocation{}, fault.Refused("the time of revocation %q needs the year first and a zone, as in 2026-03-01T09:30:00Z", at)
+}
+
+// ParseAge reads a positive duration such as 90m, 24h or 7d.
+func ParseAge(text string) (time.Duration, error) {
+	const day = 24 * time.Hour
+	if count, ok := strings.CutSuffix(text, "d"); ok {
+		if days, err := strconv.ParseInt(count, 10, 64); err == nil && days > 0 && days < int64(math.MaxInt64/day) {
+			return time.Duration(days) * day, nil
+		}
+	} else if age, err := time.ParseDuration(text); err == nil && age > 0 {
+		return age, nil
+	}
+	return 0, fault.Refused("%q is not a length of time such as 90m, 24h or 7d", text)
+}
+
+// ReadRoots reads a file of certificates, in PEM or DER.
+func ReadRoots(path string) ([]*x509.Certificate, error) {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() <= maxFile {
+		der, _ := os.ReadFile(path) // a failure is reported by Read below
+		if roots, err := x509.ParseCertificates(der); err == nil && len(roots) > 0 {
+			return roots, nil
+		}
+	}
+	trust, err := Read(path)
+	if err != nil {
+		return nil, err
+	}
+	if len(trust.TimestampRoots) == 0 {
+		return nil, fault.Refused("%s holds no certificate", path)
+	}
+	return trust.TimestampRoots, nil
+}
