@@ -59,6 +59,9 @@ func keyMaterial(vkey string) string {
 	return string(raw[1:])
 }
 
+// latestTime ends the year 9999. Far larger times wrap around to the past.
+const latestTime = 253402300799
+
 // A Cosignature is a verified signature line of a witness.
 type Cosignature struct {
 	Witness string
@@ -88,7 +91,7 @@ func Verify(signed []byte, witnesses []note.Verifier) (text []byte, found []Cosi
 		}
 		// A zero time means that the witness makes no claim about time; read
 		// as 1970, it would predate every revocation.
-		if at.Unix() <= 0 || counted[sig.Name] {
+		if at.Unix() <= 0 || at.Unix() > latestTime || counted[sig.Name] {
 			continue
 		}
 		counted[sig.Name] = true
