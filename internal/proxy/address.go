@@ -1,0 +1,132 @@
+// Package proxy holds what the recording proxy and the replay server share:
+// how a request names its upstream and its identity, the environment that
+// points SDKs at the server, and how responses and errors reach the client.
+package proxy
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+)
+
+// DefaultSession holds a fixture's calls that name no session.
+const DefaultSession = "default"
+
+// sessionMarker introduces a session in a URL. No host or upstream has this name.
+const sessionMarker = "_session"
+
+// An Identity is what a client says about its call. Any field may be empty.
+type Identity struct {
+	Tenant, Session, Turn, Stage, CallClass, Subject string
+}
+
+// TakeIdentity reads the Ledger-* headers and removes them. It refuses one that
+// it does not know, since a misspelt Ledger-Subject would defeat an erasure.
+func TakeIdentity(header http.Header) (Identity, error) {
+	var id Identity
+	for name, values := range header {
+		const prefix = "ledger-"
+		if len(name) < len(prefix) || !strings.EqualFold(name[:len(prefix)], prefix) {
+			continue
+		}
+		var field *string
+		switch strings.ToLower(name[len(prefix):]) {
+		case "tenant":
+			field = &id.Tenant
+		case "session":
+			field = &id.Session
+		case "turn":
+			field = &id.Turn
+		case "stage":
+			field = &id.Stage
+		case "call-class":
+			field = &id.CallClass
+		case "subject":
+			field = &id.Subject
+		default:
+			return id, fault.Refused("unknown header %s: use Ledger-Tenant, Ledger-Session, Ledger-Turn, Ledger-Stage, Ledger-Call-Class or Ledger-Subject", name)
+		}
+		for _, value := range values {
+			if *field != "" && *field != value {
+				return id, fault.Refused("the header %s has two different values", name)
+			}
+			*field = value
+		}
+		delete(header, name)
+	}
+	return id, nil
+}
+
+// An Address is a URL of the proxy, taken apart. The forms are /NAME/REST,
+// /NAME/_session/SESSION/REST and /_session/SESSION/NAME/REST.
+type Address struct {
+	Name    string // an upstream's name or a host; empty in /_session/SESSION alone
+	Session string
+	Path    string // REST, still escaped, with its leading slash
+	Query   string
+}
+
+// ParseAddress takes apart the URL of a request to the proxy.
+func ParseAddress(u *url.URL) (Address, error) {
+	if u.Host != "" {
+		return Address{}, fault.Refused("this is not an HTTP_PROXY: point the client's base URL at it")
+	}
+	a := Address{Path: u.EscapedPath(), Query: u.RawQuery}
+	a.takeSessions()
+	a.Name = a.takeSegment()
+	a.takeSessions()
+	// Servers resolve these, which would lead out of an upstream's base path.
+	unescaped, _ := url.PathUnescape(a.Path)
+	for segment := range strings.FieldsFuncSeq(unescaped, func(r rune) bool { return r == '/' || r == '\\' }) {
+		if segment == ".." {
+			return Address{}, fault.Refused(`the path has a ".." segment`)
+		}
+	}
+	return a, nil
+}
+
+// takeSessions lets the last of several win, so that a test can add its own
+// session to a base URL that already names one.
+func (a *Address) takeSessions() {
+	for strings.HasPrefix(a.Path, "/"+sessionMarker+"/") {
+		a.takeSegment()
+		a.Session = a.takeSegment()
+	}
+}
+
+func (a *Address) takeSegment() string {
+	rest := strings.TrimPrefix(a.Path, "/")
+	segment, _, _ := strings.Cut(rest, "/")
+	a.Path = rest[len(segment):]
+	segment, _ = url.PathUnescape(segment) // EscapedPath is always valid
+	return segment
+}
+
+// Under returns the URL that the address stands for, given its upstream's base
+// URL, which may have a query of its own.
+func (a Address) Under(base string) string {
+	base, query, _ := strings.Cut(base, "?")
+	if query != "" && a.Query != "" {
+		query += "&"
+	}
+	if query += a.Query; query != "" {
+		query = "?" + query
+	}
+	if a.Path != "" {
+		base = strings.TrimSuffix(base, "/")
+	}
+	return base + a.Path + query
+}
+
+// Notes is the metadata of a recorded call: what replay needs to know that the
+// exchange itself does not say.
+type Notes struct {
+	// Upstream is the name by which the client reached the upstream, and Base
+	// the path and query of its URL, which CI does not know.
+	Upstream string `json:"upstream,omitempty"`
+	Base     string `json:"upstreamBase,omitempty"`
+	// Overlapped is set if the call began while another of its session ran.
+	Overlapped bool `json:"overlapped,omitempty"`
+}
