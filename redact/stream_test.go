@@ -1,0 +1,104 @@
+package redact_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func unmarshal(t testing.TB, data []byte, into any) {
+	t.Helper()
+	if err := json.Unmarshal(data, into); err != nil {
+		t.Fatalf("%s: %v", data, err)
+	}
+}
+
+// Each shape is one event, with the piece of text first and then a number that
+// tells parallel texts apart.
+var eventShapes = map[string]string{
+	"chat":                `{"choices":[{"delta":{"content":%s},"index":%d}]}`,
+	"chat reasoning":      `{"choices":[{"index":%[2]d,"delta":{"reasoning_content":%[1]s}}]}`,
+	"chat tool calls":     `{"choices":[{"index":0,"delta":{"tool_calls":[{"function":{"arguments":%s},"index":%d}]}}]}`,
+	"completions":         `{"choices":[{"text":%s,"index":%d}]}`,
+	"responses":           `{"type":"response.output_text.delta","delta":%s,"output_index":0,"content_index":%d}`,
+	"responses arguments": `{"delta":%s,"item_id":"fc_%d","type":"response.function_call_arguments.delta"}`,
+	"anthropic":           `{"type":"content_block_delta","delta":{"type":"text_delta","text":%s},"index":%d}   `,
+	"anthropic thinking":  `{"type":"content_block_delta","delta":{"type":"thinking_delta","thinking":%s},"index":%d}`,
+	"anthropic tool use":  `{"type":"content_block_delta","delta":{"type":"input_json_delta","partial_json":%s},"index":%d}`,
+	"gemini":              `{"candidates": [{"content": {"parts": [{"text": %s}],"role": "model"},"index": %d}]}`,
+}
+
+var framings = map[string]func(events []string) string{
+	"sse": func(e []string) string { return "data: " + strings.Join(e, "\n\ndata: ") + "\n\ndata: [DONE]\n\n" },
+	"named sse": func(e []string) string {
+		return ": hello\r\n\r\nevent: x\r\ndata:" + strings.Join(e, "\r\n\r\nevent: x\r\ndata:") + "\r\n\r\n"
+	},
+	"array": func(e []string) string { return "[" + strings.Join(e, ",\r\n") + "]" },
+}
+
+var piecePattern = regexp.MustCompile(`"(?:content|reasoning_content|arguments|text|delta|thinking|partial_json)": ?("(?:[^"\\]|\\.)*")`)
+
+// A client that joins the scrubbed pieces must get what scrubbing the whole
+// text gives: the agent sends that text back in its next request.
+func TestSplitValuesScrubLikeWholeOnes(t *testing.T) {
+	s := newScrubber(t, "pii", "")
+	texts := [2][]rune{
+		[]rune("Mail \"zoë@example.com\",\nor call 555 0142. Key: sk-" + filler + " ok"),
+		[]rune(`{"to":"a\nbob\u0040example.com","card":4111111111111111,"phone":"555 0143"}`),
+	}
+	for name, shape := range eventShapes {
+		for framing, frame := range framings {
+			for size := 1; size <= 24; size++ {
+				var events []string
+				for at := 0; at < 96; at += size {
+					for n, text := range texts {
+						events = append(events, fmt.Sprintf(shape, quote(string(text[min(at, len(text)):min(at+size, len(text))])), n))
+					}
+				}
+				var joined [2]string
+				for i, m := range piecePattern.FindAllSubmatch(scrub(t, s, frame(events)).Text, -1) {
+					var piece string
+					unmarshal(t, m[1], &piece)
+					joined[i%2] += piece
+				}
+				for n, text := range texts {
+					if want := string(scrub(t, s, string(text)).Text); joined[n] != want || want == string(text) {
+						t.Fatalf("%s as %s in pieces of %d:\n got %s\nwant %s", name, framing, size, joined[n], want)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestStreamCutOffAnywhere(t *testing.T) {
+	s := newScrubber(t, "pii", "")
+	for name, shape := range eventShapes {
+		for framing, frame := range framings {
+			stream := frame([]string{fmt.Sprintf(shape, `"to canary@exa"`, 0), fmt.Sprintf(shape, `"mple.com\n\u00e9"`, 0), fmt.Sprintf(shape, `"bye"`, 0)})
+			for end := strings.Index(stream, ".com") + len(".com"); end <= len(stream); end++ {
+				if got := string(scrub(t, s, stream[:end]).Text); strings.Contains(got, "canary") {
+					t.Errorf("%s as %s: %s", name, framing, got)
+					break
+				}
+			}
+		}
+	}
+}
+
+func TestStreamOddities(t *testing.T) {
+	checkRewrites(t, newScrubber(t, "pii", ""), [][2]string{
+		{": bob@example.com\ndata: {\"n\":\ndata: 4111111111111111}\n\ndata: eve@example.com\n\n", ": <EMAIL>\ndata: {\"n\":\ndata: \"<CARD>\"}\n\ndata: <EMAIL>\n\n"},
+		{"data: {oops bob@example.com\n\ndata: {\"delta\":\"eve@exa\"}\n\ndata: {\"delta\":\"mple.com!\"}", "data: {oops <EMAIL>\n\ndata: {\"delta\":\"<EMAIL>\"}\n\ndata: {\"delta\":\"!\"}"},
+		{ // a thought does not run into the answer
+			`[{"candidates":[{"content":{"parts":[{"text":"bob@example.com","thought":true},{"text":"Hello"}]}}]}]`,
+			`[{"candidates":[{"content":{"parts":[{"text":"<EMAIL>","thought":true},{"text":"Hello"}]}}]}]`,
+		},
+		{ // a stream kept in a string
+			quote("data: {\"delta\":\"eve@exa\"}\n\ndata: {\"delta\":\"mple.com\"}\n\n"),
+			strings.Replace(quote("data: {\"delta\":\"X\"}\n\ndata: {\"delta\":\"\"}\n\n"), "X", "<EMAIL>", 1),
+		},
+	})
+}
