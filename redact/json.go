@@ -23,7 +23,9 @@ type walker struct {
 	events bool
 	// streamed is set where the top-level values may be a response's chunks.
 	streamed bool
-	deltas   []delta
+	// cut is set when the text ends inside an object.
+	cut    bool
+	deltas []delta
 }
 
 // structured reads text as an event stream or as a sequence of JSON values,
@@ -125,9 +127,11 @@ func (w *walker) array(field []byte) bool {
 func (w *walker) object() bool {
 	firstDelta := len(w.deltas)
 	var address address
+	closed := false
 	for w.more() {
 		if w.text[w.pos] == '}' {
 			w.pos++
+			closed = true
 			break
 		}
 		if w.text[w.pos] != '"' {
@@ -154,6 +158,7 @@ func (w *walker) object() bool {
 			return false
 		}
 	}
+	w.cut = !closed
 	if len(w.path)-w.root <= maxDeltaDepth {
 		address.apply(w.deltas[firstDelta:], len(w.path))
 	}
@@ -187,27 +192,16 @@ func (w *walker) name() []byte {
 
 func (w *walker) member(name []byte) bool {
 	w.path = append(w.path, name)
-	scrubber, forced := w.scrubber, w.forced
+	outer := w.scope
 	if len(w.policy.paths) > 0 {
-		w.applyPaths()
+		if kind, ok := w.policy.kindAt(w.path); ok {
+			w.scope = scope{forced: kind, exempt: kind == ""}
+		}
 	}
 	ok := w.value(name)
-	w.path, w.scrubber, w.forced = w.path[:len(w.path)-1], scrubber, forced
+	w.path, w.scope = w.path[:len(w.path)-1], outer
 	return ok
 }
-
-// applyPaths lets the policy decide about everything under the current path.
-func (f *finder) applyPaths() {
-	switch kind, ok := f.policy.kindAt(f.path); {
-	case ok && kind == "":
-		f.scrubber, f.forced = secretsOnly, ""
-	case ok:
-		f.forced = kind
-	}
-}
-
-// secretsOnly reads what a policy's path excepts: never a credential.
-var secretsOnly = &scrubber{policy: &Policy{}}
 
 // quoted passes over the string at pos and returns the span inside its quotes.
 func (w *walker) quoted() (start, end int) {

@@ -75,9 +75,8 @@ type delta struct {
 	channel uint64
 	// byType is set where the event's type tells texts apart.
 	byType bool
-	// scrubber and forced are the finder's, as a policy's paths left them.
-	scrubber *scrubber
-	forced   string
+	field  []byte
+	scope  scope
 }
 
 const maxDeltaDepth = 5
@@ -94,7 +93,7 @@ func (w *walker) holdDelta(field []byte, start, end int) bool {
 	if start < end {
 		w.deltas = append(w.deltas, delta{
 			start: start, end: end, channel: maphash.Bytes(channelSeed, field), byType: len(path) == 1,
-			scrubber: w.scrubber, forced: w.forced,
+			field: field, scope: w.scope,
 		})
 	}
 	return true
@@ -154,19 +153,23 @@ func (a address) apply(deltas []delta, depth int) {
 func (w *walker) joinDeltas() {
 	var channels [][]delta
 	numbers := map[uint64]int{}
-	for _, d := range w.deltas {
+	for i, d := range w.deltas {
 		n, ok := numbers[d.channel]
+		if !ok && w.cut && i == len(w.deltas)-1 && i > 0 && bytes.Equal(d.field, w.deltas[i-1].field) {
+			// The event was cut off before its index, so it is taken to continue the last.
+			n, ok = numbers[w.deltas[i-1].channel]
+		}
 		if !ok {
 			n, numbers[d.channel], channels = len(channels), len(channels), append(channels, nil)
 		}
 		channels[n] = append(channels[n], d)
 	}
-	scrubber, forced := w.scrubber, w.forced
+	outer := w.scope
 	for _, pieces := range channels {
-		w.scrubber, w.forced = pieces[0].scrubber, pieces[0].forced
+		w.scope = pieces[0].scope
 		w.joinChannel(pieces)
 	}
-	w.scrubber, w.forced = scrubber, forced
+	w.scope = outer
 }
 
 func (w *walker) joinChannel(pieces []delta) {

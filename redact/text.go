@@ -24,6 +24,14 @@ type hit struct {
 // maxLayers bounds how many encodings inside one another are read.
 const maxLayers = 8
 
+// A scope is what a policy's paths say about the value being read.
+type scope struct {
+	// forced is the kind given to every value, whatever it looks like.
+	forced string
+	// exempt leaves everything but credentials alone.
+	exempt bool
+}
+
 // A finder collects the hits of one pass over one input.
 type finder struct {
 	*scrubber
@@ -32,9 +40,8 @@ type finder struct {
 	// path holds the member names that lead to the value being read, through
 	// any JSON inside strings.
 	path [][]byte
-	// forced is the kind that a policy's path gives to every value under it.
-	forced string
-	layer  int
+	scope
+	layer int
 	// buffers holds each layer's decoded text, for reuse.
 	buffers [maxLayers + 1][]byte
 }
@@ -118,7 +125,7 @@ func (f *finder) keep(text []byte) {
 	first := len(f.hits)
 	tokens := findTokens(text, tokenLen)
 	for _, m := range f.matches {
-		if f.policy.excepts(text[m.Start:m.End]) {
+		if f.exempt && m.Kind != detect.Secret || f.policy.excepts(text[m.Start:m.End]) {
 			continue
 		}
 		next, _ := slices.BinarySearchFunc(tokens, m.Start, func(t [2]int, start int) int { return cmp.Compare(t[1], start+1) })
@@ -147,6 +154,9 @@ func (f *finder) merge(first int, text []byte) {
 		h := hits[0]
 		end := h.end
 		for hits = hits[1:]; len(hits) > 0 && hits[0].start < end; hits = hits[1:] {
+			if h.kind == detect.Secret && hits[0].kind == detect.Email {
+				continue // the end of a URL's password, and its host
+			}
 			end = max(end, hits[0].end)
 			if hits[0].kind == detect.Secret {
 				h.kind = detect.Secret

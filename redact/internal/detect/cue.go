@@ -124,6 +124,14 @@ func cueAfter(text []byte, i int) cue {
 	for n := 0; n < 2 && strings.IndexByte(" -(", at(text, i)) >= 0; n++ {
 		i++
 	}
+	for _, link := range [...]string{"is my ", "is her ", "is his ", "is our ", "is the "} {
+		if hasFold(text, i, link) {
+			i += len(link)
+			if c := cueOf(text[i:skip(text[:min(len(text), i+16)], i, letter)]); c != otherCue {
+				return c
+			}
+		}
+	}
 	end := skip(text[:min(len(text), i+16)], i, letter)
 	c := cueOf(text[i:end])
 	if (c == phoneCue || c == placeCue) && at(text, end) != ':' && !(at(text, end) == ' ' && is(text, end+1, letter)) {

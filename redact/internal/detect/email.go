@@ -14,7 +14,7 @@ func emails(found []Match, text []byte) []Match {
 			continue
 		}
 		end := domainEnd(text, i+1)
-		if end == 0 || string(text[start:i]) == "git" || isURLPassword(text, start) {
+		if end == 0 || string(text[start:i]) == "git" || inURLPassword(text, start) {
 			continue
 		}
 		found = append(found, Match{start, end, Email})
@@ -100,8 +100,14 @@ func topLevelLen(label []byte) int {
 	return n
 }
 
-// isURLPassword reports whether start follows the "scheme://user:" of a URL.
-func isURLPassword(text []byte, start int) bool {
-	return at(text, start-1) == ':' &&
-		bytes.HasSuffix(text[:skipBack(text, start-1, base64URL|dot|Percent, 64)], []byte("://"))
+// inURLPassword reports whether i lies in the password of a URL, where
+// password@host looks like an address.
+func inURLPassword(text []byte, i int) bool {
+	from := max(0, i-128)
+	slash := from + bytes.LastIndexByte(text[from:i], '/')
+	if !hasFold(text, slash-2, "://") {
+		return false
+	}
+	password := urlPassword(nil, text, slash+1)
+	return len(password) > 0 && password[0].Start <= i && i < password[0].End
 }

@@ -50,6 +50,7 @@ var keyFormats = func() []keyFormat {
 	add(keyFormat{body: base64URL, min: 20}, "xoxb-", "xoxp-", "xoxa-", "xoxr-", "xoxs-", "xapp-", "lsv2_", "pcsk_", "tvly-", "nvapi-")
 	add(keyFormat{end: bearer}, "Bearer ", "bearer ", "BEARER ")
 	add(keyFormat{end: basic}, "Basic ", "basic ")
+	add(keyFormat{end: spokenPassword}, "password is ", "Password is ")
 	return formats
 }()
 

@@ -208,6 +208,19 @@ func bareValueEnd(text []byte, start int) int {
 	return trimDots(text, start, end)
 }
 
+// spokenPassword matches "my password is hunter2".
+func spokenPassword(text []byte, phrase int) (int, int) {
+	i := phrase + len("password is")
+	if at(text, i+1) == ':' {
+		i++
+	}
+	start, end, quoted := assignedValue(text, i)
+	if end-start < 6 || !passwordName.accepts(text[start:end], quoted, false) || !quoted && !looksRandom(text[start:end], 6) {
+		return end, end
+	}
+	return start, end
+}
+
 // urlPassword finds the password in the authority that starts at i.
 func urlPassword(found []Match, text []byte, i int) []Match {
 	colon, lastAt := -1, -1

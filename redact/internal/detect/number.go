@@ -123,6 +123,9 @@ func separator(text []byte, start int) (sep byte, end int) {
 			return sep, end
 		}
 	}
+	if string(text[start:end]) == " / " { // two numbers
+		return 0, end
+	}
 	return sep, end
 }
 

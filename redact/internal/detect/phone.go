@@ -87,7 +87,7 @@ func (n *number) international() int {
 	possible := 0
 	for count := len(n.groups); count > 0; count-- {
 		last := n.groups[count-1]
-		if last.total-exit < 8 {
+		if last.total-exit < 7 {
 			break
 		}
 		if last.total-exit > maxPhoneDigits+1 || !n.phoneEndsAt(count) {
