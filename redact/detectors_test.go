@@ -27,7 +27,7 @@ var sentences = map[string][]string{
 		"卡号«4111111111111111»。", "order paid by «4111111111111111»", "visa«4111111111111111»", "«4111111111111111»/12/28",
 	},
 	"iban": {
-		"«GB82WEST12345698765432»", "IBAN:«DE89 3704 0044 0532 0130 00» BIC", "«fr14 2004 1010 0505 0001 3m02 606»", "«NO93-8601-1117-947».",
+		"«GB82WEST12345698765432»", "«GB43BAQM6117708083699»", "IBAN:«DE89 3704 0044 0532 0130 00» BIC", "«fr14 2004 1010 0505 0001 3m02 606»", "«NO93-8601-1117-947».",
 		"«MT84MALT011000012345MTLCAST001S»", "«BE68 5390 0754 7034» from", "IBAN«NL91ABNA0417164300»", "«CH93\u00a00076\u00a02011\u00a06238\u00a05295\u00a07»",
 	},
 	"ssn": {"«123-45-6789»", "SSN «123456789»", "social security number: «123 45 6789».", "it is «123.45.6789»", "SSN#«987-65-4321»", "«123‑45‑6789»"},
@@ -38,7 +38,7 @@ var sentences = map[string][]string{
 	},
 	"phone": {
 		"«+14155550142»", "«+44 (0)20 7946 0958»", "«+49 30 901820»", "«+33 6 12 34 56 78» 24 hours", "«+91-98765-43210»", "«+81 3-1234-5678»",
-		"«(+34) 612 345 678»", "«+7 (495) 123-45-67»", "«+39 06 6988 4857»", "«0044 20 7946 0958»", "«011 44 20 7946 0958»", "«+1.4155550142»",
+		"«(+34) 612 345 678»", "«+7 (495) 123-45-67»", "«+39 06 6988 4857»", "«0044 20 7946 0958»", "«011 44 20 7946 0958»", "«+1.4155550142»", "«+(371) 65495028»", "reach her on «99373713»",
 		"«(415) 555-0142»", "«415.555.0142 ext. 12»", "«1-800-555-0199»", "«415-555-0142x4587»,", "it is «415 555 0142»", "(«415-555-0142»)",
 		"«020 7946 0958»", "«06.12.34.56.78»", "«(02) 9876 5432»", "«(11) 91234-5678»", "«090-1234-5678»", "«030/12345678»",
 		"Tel: «5550142»", "call me at «555-0142» or «555-0143»", "My number is «4155550142».", "«612 345 678» (mobile)", "Office: «555 0142»",
@@ -87,7 +87,7 @@ func TestLookalikesAreLeftAlone(t *testing.T) {
 		"2026-03-01T09:30:00.123456Z", "call on 2026-03-01 09:30", "phone bought 01.03.2026", "called 3/1/26", "call me on 01-03-2026 10:30", "1700000000 1700000000000",
 		"550e8400-e29b-41d4-a716-446655440000", "claude-sonnet-4-20250514", "tool call 12345678", "order number 1234567890", "call_4155550142x", "0.4111111111111111",
 		"the phone costs $1299.99, 1 000 000 sold", "contact hours 2019-2024", "ISBN 978-0-306-40615-7", "1 2 3 4 5 6 7 8 9 10", "+0.12345678 +12.3456789", "x = 1 + 12345678901",
-		"git@github.com:a/b.git", "logo@2x.png", "react@18.2.0", "@handle", "Smith (2019) 123-145", "ZIP 02134-1234",
+		"git@github.com:a/b.git", "logo@2x.png", "react@18.2.0", "@handle", "Smith (2019) 123-145", "ZIP 02134-1234", "the number in RFC 3.1.1.3.2.1.1", "message at 16:15:55.167-0700", "called on 20260301",
 		"sk-learn sk-toggleable__label-arrow task-" + filler, "the bearer of bad news", "Bearer authentication", "Basic information", "Bearer $TOKEN", "Bearer YOUR_API_KEY",
 		"password: str", "password = get_password2()", "f(password=password)", `input("Password: ") + "x"`, "api_key=os.environ['K1']", "API_KEY=${KEY}", "pg://u:${PW}@db",
 		"if '-----BEGIN PRIVATE KEY-----' in x and '-----END PRIVATE KEY-----' in x:", "http://example.com:8080/a@b", "the password is incorrect",

@@ -23,6 +23,8 @@ type walker struct {
 	events bool
 	// streamed is set where the top-level values may be a response's chunks.
 	streamed bool
+	// turn counts the texts of a Gemini request's history.
+	turn uint64
 	// cut is set when the text ends inside an object.
 	cut    bool
 	deltas []delta
@@ -159,6 +161,9 @@ func (w *walker) object() bool {
 		}
 	}
 	w.cut = !closed
+	if len(w.path)-w.root == 1 && string(w.path[w.root]) == "contents" {
+		w.numberTurn(w.deltas[firstDelta:], address.fromModel)
+	}
 	if len(w.path)-w.root <= maxDeltaDepth {
 		address.apply(w.deltas[firstDelta:], len(w.path))
 	}
@@ -275,8 +280,11 @@ func (w *walker) scalar(field []byte) bool {
 		return true
 	}
 	first := len(w.hits)
-	if w.content(text, field); len(w.hits) > first {
-		w.hits = append(w.hits[:first], hit{start: start, end: w.pos, kind: w.hits[first].kind, value: string(text), bare: true})
+	if w.prose(text, field); len(w.hits) > first && w.hits[first].value == string(text) {
+		w.hits[first].bare = true
+		w.shift(first, start)
+	} else {
+		w.hits = w.hits[:first]
 	}
 	return true
 }

@@ -196,6 +196,7 @@ func (b *policyBuilder) addPath(kind string, node yaml.Node) {
 func (p *Policy) needsKey() bool { return p.keyed }
 
 func (p *Policy) match(found []detect.Match, text []byte) []detect.Match {
+	first := len(found)
 	for _, rule := range p.patterns {
 		for _, m := range rule.pattern.FindAllSubmatchIndex(text, -1) {
 			if start, end := m[2*rule.group], m[2*rule.group+1]; start < end {
@@ -206,7 +207,9 @@ func (p *Policy) match(found []detect.Match, text []byte) []detect.Match {
 	if p.words != nil {
 		found = p.words.Find(found, text)
 	}
-	return found
+	// A short word turns up by chance in any image.
+	own := slices.DeleteFunc(found[first:], func(m detect.Match) bool { return m.End-m.Start < 12 && m.InBlob(text) })
+	return found[:first+len(own)]
 }
 
 func (p *Policy) excepts(value []byte) bool {

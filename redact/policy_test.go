@@ -45,6 +45,12 @@ func TestPolicy(t *testing.T) {
 	})
 }
 
+func TestPolicyLeavesMediaAndPartsOfNumbers(t *testing.T) {
+	s := newScrubber(t, "pii", `rules: [{name: own, words: [Ann], patterns: ['\d{6}']}]`)
+	blob := "/Ann+" + filler + filler + "/Ann+"
+	checkRewrites(t, s, [][2]string{{`{"data":"` + blob + `","created":1700000000,"n":123456}`, `{"data":"` + blob + `","created":1700000000,"n":"<OWN>"}`}})
+}
+
 func TestPolicyErrors(t *testing.T) {
 	for policy, want := range map[string]string{
 		"":                                           "empty",

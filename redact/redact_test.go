@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -214,6 +215,30 @@ func TestCheckID(t *testing.T) {
 		if err := redact.CheckID(id); !errors.Is(err, fault.ErrRefused) || !strings.Contains(err.Error(), "`subject`") || strings.Contains(err.Error(), id) {
 			t.Errorf("%s: %v", id, err)
 		}
+	}
+}
+
+// Values that run into each other and into escapes are where splicing, valid
+// JSON and idempotence are hardest to keep.
+func TestRandomMixtures(t *testing.T) {
+	parts := []string{
+		"bob@example.com", "4111111111111111", "123-45-6789", "10.1.2.3", "2001:db8::1", "+44 20 7946 0958", "555 0142", "sk-" + filler,
+		"GB82WEST12345698765432", "Ann Lee", "[SECRET]", "[PII_EMAIL_00ff]", "call ", "password=", `"password":`, `"name":`, "pg://u:", "Bearer ",
+		" ", " ", "@", ".", "-", ",", ":", `"`, `\`, `\n`, `\u0040`, "%40", "%", "{", "}", "[", "]", "\n", "é", "１", "\u200b", "x", "1",
+	}
+	s := newScrubber(t, "pii", `rules: [{name: own, words: [Ann Lee], paths: [name]}]`)
+	random := rand.New(rand.NewPCG(1, 2))
+	mixture := func() (text string) {
+		for range 1 + random.IntN(8) {
+			text += parts[random.IntN(len(parts))]
+		}
+		return text
+	}
+	for range 10_000 {
+		text := mixture()
+		scrub(t, s, text)
+		scrub(t, s, `{"a":`+quote(text)+`,"b":`+quote(`[`+quote(text)+`]`)+`}`)
+		scrub(t, s, `[{"delta":`+quote(text)+`},{"delta":`+quote(mixture())+`},{"delta":`+quote(mixture())+`}]`)
 	}
 }
 

@@ -113,6 +113,8 @@ func isDeltaPath(path [][]byte) bool {
 		return string(path[1]) == "delta" || string(path[1]) == "text"
 	case "delta", "content_block": // Anthropic
 		return len(path) == 2
+	case "contents":
+		return len(path) == 3 && string(path[2]) == "text"
 	case "candidates": // Gemini
 		leaf := string(path[len(path)-1])
 		return len(path) == 4 && leaf == "text" || leaf == "stringValue"
@@ -122,10 +124,15 @@ func isDeltaPath(path [][]byte) bool {
 
 // An address is what an object's members say about which text its deltas
 // continue: which choice, tool call, content block or output item.
-type address struct{ position, kind uint64 }
+type address struct {
+	position, kind uint64
+	fromModel      bool
+}
 
 func (a *address) note(name, value []byte) {
 	switch string(name) {
+	case "role":
+		a.fromModel = string(value) == `"model"`
 	case "type":
 		a.kind = maphash.Bytes(channelSeed, value)
 	case "index", "output_index", "content_index", "summary_index", "item_id", "thought", "jsonPath":
@@ -145,6 +152,20 @@ func (a address) apply(deltas []delta, depth int) {
 		deltas[i].channel += a.position * uint64(2*depth+1)
 		if deltas[i].byType {
 			deltas[i].channel += a.kind
+		}
+	}
+}
+
+// numberTurn joins consecutive model turns in a Gemini request, and nothing
+// else there: Google's SDKs send a streamed answer back one chunk to a turn.
+func (w *walker) numberTurn(deltas []delta, fromModel bool) {
+	if !fromModel {
+		w.turn++
+	}
+	for i := range deltas {
+		deltas[i].channel += w.turn
+		if !fromModel {
+			w.turn++
 		}
 	}
 }

@@ -96,6 +96,10 @@ func TestStreamOddities(t *testing.T) {
 			`[{"candidates":[{"content":{"parts":[{"text":"bob@example.com","thought":true},{"text":"Hello"}]}}]}]`,
 			`[{"candidates":[{"content":{"parts":[{"text":"<EMAIL>","thought":true},{"text":"Hello"}]}}]}]`,
 		},
+		{ // a streamed answer, sent back chunk by chunk
+			`{"contents":[{"parts":[{"text":"a@example.com"},{"text":"Hi"}]},{"parts":[{"text":"bob@exa"}],"role":"model"},{"role":"model","parts":[{"text":"mple.com"}]},{"role":"user","parts":[{"text":"Thanks"}]}]}`,
+			`{"contents":[{"parts":[{"text":"<EMAIL>"},{"text":"Hi"}]},{"parts":[{"text":"<EMAIL>"}],"role":"model"},{"role":"model","parts":[{"text":""}]},{"role":"user","parts":[{"text":"Thanks"}]}]}`,
+		},
 		{ // a stream kept in a string
 			quote("data: {\"delta\":\"eve@exa\"}\n\ndata: {\"delta\":\"mple.com\"}\n\n"),
 			strings.Replace(quote("data: {\"delta\":\"X\"}\n\ndata: {\"delta\":\"\"}\n\n"), "X", "<EMAIL>", 1),

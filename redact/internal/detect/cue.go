@@ -134,7 +134,7 @@ func cueAfter(text []byte, i int) cue {
 	}
 	end := skip(text[:min(len(text), i+16)], i, letter)
 	c := cueOf(text[i:end])
-	if (c == phoneCue || c == placeCue) && at(text, end) != ':' && !(at(text, end) == ' ' && is(text, end+1, letter)) {
+	if (c == phoneCue || c == placeCue) && at(text, end) != ':' && (at(text, end) != ' ' || !is(text, end+1, letter)) {
 		return phoneCue
 	}
 	return noCue

@@ -168,21 +168,27 @@ func toLower(c byte) byte {
 	return c
 }
 
+const blobWindow = 48
+
+// InBlob reports whether base64 data runs up to m or on from it.
+func (m Match) InBlob(text []byte) bool {
+	return inBlob(text, m.Start) || m.End+blobWindow <= len(text) && inBlob(text, m.End+blobWindow)
+}
+
 // inBlob reports whether i lies in base64 data, where short prefixes and runs
 // of digits turn up by chance. Paths and names have few capitals; base64 has
 // about two in five.
 func inBlob(text []byte, i int) bool {
-	const window = 48
-	if i-skipBack(text, i, base64Any, window) < window {
+	if i-skipBack(text, i, base64Any, blobWindow) < blobWindow {
 		return false
 	}
 	capitals := 0
-	for _, c := range text[i-window : i] {
+	for _, c := range text[i-blobWindow : i] {
 		if classes[c]&upper != 0 {
 			capitals++
 		}
 	}
-	return capitals >= window/5
+	return capitals >= blobWindow/5
 }
 
 // IsPlainName reports, cheaply, that text is an ordinary identifier in which no

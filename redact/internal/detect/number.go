@@ -1,6 +1,9 @@
 package detect
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 const (
 	maxGroups = 10
@@ -108,9 +111,8 @@ func separator(text []byte, start int) (sep byte, end int) {
 		case ' ':
 			if sep == '.' { // the end of a sentence
 				return 0, end
-			} else if sep == 0 {
-				sep = c
 			}
+			sep = cmp.Or(sep, c)
 		case '(', ')':
 			sep = '('
 		case '-', '.', '/':
@@ -139,6 +141,9 @@ func (n *number) readLead(i int, last Match) {
 	}
 	if at(text, i-1) == '(' && len(n.groups) > 1 && at(text, n.groups[0].end) == ')' {
 		n.paren, i = true, i-1
+		if !n.plus && at(text, i-1) == '+' {
+			n.plus, i = true, i-1
+		}
 	}
 	n.start = i
 	if gap := i - last.End; last.End >= 0 && gap >= 0 && gap <= 6 {

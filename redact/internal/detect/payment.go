@@ -23,6 +23,8 @@ func (n *number) card() int {
 		c := n.cue()
 		// Short ungrouped numbers are too often ids, times or phone numbers.
 		doubtful := c == phoneCue && len(digits) < 15 || c == otherCue && count == 1 && len(digits) != 15 && len(digits) != 16
+		// So are 64-bit integers, unless they begin like a long Visa or UnionPay number.
+		doubtful = doubtful || count == 1 && len(digits) > 16 && (at(n.text, n.start-1) == '-' || digits[0] != '4' && atoi(digits[:2]) != 62)
 		if c == cardCue || usual && issued(digits) && !doubtful {
 			return last.end
 		}
@@ -112,6 +114,19 @@ func iban(text []byte, start int) Match {
 	if length == 0 {
 		return Match{}
 	}
+	if m := ibanOfLength(text, start, length); m.Kind != "" {
+		return m
+	}
+	// With the wrong length for its country, only one unbroken word in capitals
+	// counts, and not one that could be a hexadecimal digest.
+	length = skip(text, start, upper|digit) - start
+	if length < 15 || length > 34 || skip(text, start, hexDigit)-start >= length {
+		return Match{}
+	}
+	return ibanOfLength(text, start, length)
+}
+
+func ibanOfLength(text []byte, start, length int) Match {
 	// ISO 7064 reads the first four characters last.
 	remainder, end := 0, start+4
 	for range length - 4 {

@@ -30,7 +30,7 @@ func (n *number) phone() int {
 		return end
 	}
 	count := n.phoneGroups()
-	if count == 0 || n.followsNumber() || n.isDate() || n.isAmount(count) {
+	if count == 0 || n.followsNumber() || n.isDate() || n.isAmount(count) || n.isOutline(count) {
 		return 0
 	}
 	last := n.groups[count-1]
@@ -160,11 +160,15 @@ func (n *number) northAmerican() int {
 // isDialable is the test after a vague cue such as "call" or "number".
 func (n *number) isDialable(count int) bool {
 	total := n.groups[count-1].total
-	if count > 1 {
+	switch {
+	case count > 1 || n.plus:
 		return total >= 7 && !n.isRange()
+	case total == 10:
+		return n.digits[0] != '1' // Unix time
+	case total == 8 || total == 9:
+		return n.digits[0] == '0' || !isYear(atoi(n.digits[:4])) && (hasFold(n.text, n.start-4, " at ") || hasFold(n.text, n.start-4, " on "))
 	}
-	return (total == 10 || total == 11) && (n.digits[0] == '0' || phonenumbers.IsValidNumber(phoneNumber(1, bytes.TrimPrefix(n.digits, []byte("1"))))) ||
-		total == 10 && n.digits[0] >= '6' && n.digits[1] != n.digits[2]
+	return total == 11
 }
 
 // looksNational is the test without any cue.
@@ -179,7 +183,7 @@ func (n *number) looksNational() bool {
 		area := n.groups[0].len()
 		return area >= 2 && (area <= 3 || n.digits[0] == '0') && !n.isRange()
 	case total == 8:
-		return n.shaped(2, 2, 2, 2) && n.joinedBy(count) == '-'
+		return n.shaped(2, 2, 2, 2) && n.joinedBy(count) == '-' && n.digits[0] != '0' && n.phoneEndsAt(count) && !is(n.text, n.groups[count-1].end, dash)
 	case n.digits[0] != '0' || n.digits[1] == '0' || n.groups[0].len() < 2 || n.groups[count-1].len() < 2 ||
 		total < 10 || count == 2 && n.groups[1].sep == '.' || len(bytes.Trim(n.digits, "01")) == 0:
 		return false
@@ -204,6 +208,17 @@ func (n *number) isDate() bool {
 		return false
 	}
 	return isYear(a) && b <= 12 && c <= 31 || n.groups[0].len() <= 2 && a <= 31 && min(a, b) <= 12 && (isYear(c) || n.groups[2].len() == 2)
+}
+
+// isOutline recognises section numbers, object ids and the end of a time of day.
+func (n *number) isOutline(count int) bool {
+	singles := 0
+	for _, g := range n.groups[1:count] {
+		if g.len() == 1 {
+			singles++
+		}
+	}
+	return singles >= 2 && !n.plus && n.cue() != phoneCue || at(n.text, n.start-1) == ':' && is(n.text, n.start-2, digit)
 }
 
 // isRange recognises "2019-2024" and "1000-5000".
