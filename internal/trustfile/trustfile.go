@@ -126,7 +126,7 @@ func (p *parser) line(line string) (err error) {
 		return p.certificateLine(line)
 	}
 	words := strings.Fields(line)
-	if comment := slices.IndexFunc(words, func(w string) bool { return w[0] == '#' }); comment >= 0 {
+	if comment := slices.IndexFunc(words, startsComment); comment >= 0 {
 		words = words[:comment]
 	}
 	if len(words) == 0 {
@@ -162,6 +162,15 @@ func (p *parser) line(line string) (err error) {
 		return errors.New("want a public key (NAME+ID+BASE64), a PEM certificate, or one of key, revoked, witness, quorum, max-age")
 	}
 	return err
+}
+
+// startsComment allows for a key whose name begins with '#'.
+func startsComment(word string) bool {
+	if word[0] != '#' {
+		return false
+	}
+	_, err := cosig.ParseWitness(word) // takes a ledger's key too
+	return err != nil
 }
 
 func (p *parser) addKey(vkey string) error {
