@@ -1,0 +1,97 @@
+package chain
+
+import (
+	"bytes"
+	"errors"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/ledgerctl/ledgerctl/attest"
+)
+
+// Block is a run of stored lines. Loading is put off so that several blocks
+// can be decompressed at once.
+type Block struct {
+	File  string // where it is kept, for messages
+	First int64  // the seq that the store expects of its first line
+	// Load returns the lines with their line feeds. It may be called from any
+	// goroutine, at any time. Damage is an error that matches [ErrEvidence].
+	Load func() ([]byte, error)
+}
+
+// A checkedLine is a line after all the checks that need no other line.
+type checkedLine struct {
+	Entry
+	err     error // why the line is not an entry
+	leaf    tlog.Hash
+	signer  attest.Key // the key that Sig was found to be by, if any
+	session [16]byte
+	payload payloadState
+}
+
+var errUnterminated = errors.New("the line has no line feed")
+
+// checkLines parses data, reusing the storage of into, and verifies its
+// signatures in batches. key is a guess at the key in force. A wrong guess
+// costs time, because the rows are then verified one by one, but nothing else.
+func checkLines(into []checkedLine, data []byte, key attest.Key) []checkedLine {
+	lines := into[:0]
+	if n := bytes.Count(data, []byte("\n")) + 1; cap(lines) < n {
+		// Damage can make every byte a line, and an entry takes at least 100.
+		lines = make([]checkedLine, 0, min(n, len(data)/100+2))
+	}
+	scratch := make([]byte, 0, 4096)
+	for len(data) > 0 {
+		text, rest, terminated := bytes.Cut(data, []byte("\n"))
+		data = rest
+		if n := len(lines); len(text) < 100 && n > 0 && lines[n-1].err != nil {
+			continue
+		}
+		lines = append(lines, checkedLine{leaf: tlog.RecordHash(text)})
+		line := &lines[len(lines)-1]
+		if line.err = errUnterminated; terminated {
+			line.err = line.parse(text, scratch)
+		}
+		if line.Line = text; line.SessionID != "" {
+			line.session = SessionKey(line.TenantID, line.SessionID)
+		}
+	}
+	start := 0
+	for i := range lines {
+		if line := &lines[i]; line.err == nil && line.StartsKey() {
+			verifyBatch(lines[start:i], key)
+			key, _ = attest.ParseKey(line.Key)
+			start = i + 1
+		}
+	}
+	verifyBatch(lines[start:], key)
+	return lines
+}
+
+func verifyBatch(lines []checkedLine, key attest.Key) {
+	if key.IsZero() {
+		return
+	}
+	id, origin := key.ID(), key.Name()
+	var signed []*checkedLine
+	var messages, sigs [][]byte
+	var buffer []byte
+	for i := range lines {
+		line := &lines[i]
+		if line.err != nil || line.Sig == nil || line.KeyID != id {
+			continue
+		}
+		if cap(buffer)-len(buffer) < len(origin)+128 {
+			buffer = make([]byte, 0, min(len(lines), 128)*(len(origin)+128))
+		}
+		start := len(buffer)
+		buffer = appendMessage(buffer, origin, line.Hash, rowType)
+		signed, messages, sigs = append(signed, line), append(messages, buffer[start:]), append(sigs, line.Sig)
+		line.signer = key
+	}
+	if len(signed) > 0 {
+		for _, bad := range key.VerifyBatch(messages, sigs) {
+			signed[bad].signer = attest.Key{}
+		}
+	}
+}

@@ -1,0 +1,238 @@
+package chain
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+const maxNesting = 1000
+
+// A decoder reads JSON that has no white space and has its names in order.
+// It does not prove the text canonical: ParseEntry does that afterwards. The
+// first error sticks.
+type decoder struct {
+	text    string
+	pos     int
+	err     error
+	unknown []string
+}
+
+func (d *decoder) fail(want string) {
+	if d.err == nil {
+		d.err = fmt.Errorf("byte %d: want %s", d.pos, want)
+	}
+}
+
+func (d *decoder) accept(s string) bool {
+	if d.err != nil || !strings.HasPrefix(d.text[d.pos:], s) {
+		return false
+	}
+	d.pos += len(s)
+	return true
+}
+
+func (d *decoder) acceptByte(c byte) bool {
+	if d.err != nil || d.pos == len(d.text) || d.text[d.pos] != c {
+		return false
+	}
+	d.pos++
+	return true
+}
+
+func (d *decoder) expect(c byte) {
+	if !d.acceptByte(c) {
+		d.fail("'" + string(c) + "'")
+	}
+}
+
+// more steps into an array or object, or on to its next item.
+func (d *decoder) more(index int, opener, closer byte) bool {
+	if index == 0 {
+		d.expect(opener)
+	}
+	if d.acceptByte(closer) {
+		return false
+	}
+	if index > 0 {
+		d.expect(',')
+	}
+	return d.err == nil
+}
+
+func (d *decoder) string() string {
+	if d.expect('"'); d.err != nil {
+		return ""
+	}
+	rest := d.text[d.pos:]
+	if end := strings.IndexByte(rest, '"'); end >= 0 && strings.IndexByte(rest[:end], '\\') < 0 {
+		d.pos += end + 1
+		return rest[:end]
+	}
+	for i := 0; i < len(rest); i++ {
+		if rest[i] == '\\' {
+			i++
+		} else if rest[i] == '"' {
+			var s string
+			if json.Unmarshal([]byte(d.text[d.pos-1:d.pos+i+1]), &s) != nil {
+				break
+			}
+			d.pos += i + 1
+			return s
+		}
+	}
+	d.fail("a string")
+	return ""
+}
+
+func (d *decoder) number() (n int64) {
+	start := d.pos
+	for ; d.pos < len(d.text) && d.text[d.pos]-'0' <= 9 && n <= MaxNumber; d.pos++ {
+		n = n*10 + int64(d.text[d.pos]-'0')
+	}
+	if d.pos == start || n > MaxNumber {
+		d.fail("a whole number below 2^53")
+	}
+	return n
+}
+
+func (d *decoder) time(fixed bool) time.Time {
+	s := d.string()
+	t, err := time.Parse(time.RFC3339, s)
+	if err == nil {
+		var scratch [40]byte
+		if again, err := appendTime(scratch[:0], t, fixed); err == nil && string(again[1:len(again)-1]) == s {
+			return t
+		}
+	}
+	if fixed {
+		d.fail("a time of the form " + fixedTimeLayout)
+	}
+	d.fail("an RFC 3339 time in UTC without trailing zeros")
+	return time.Time{}
+}
+
+func (d *decoder) spans() (spans Spans) {
+	next := int64(0)
+	for i := 0; d.more(i, '[', ']'); i++ {
+		d.expect('[')
+		first := d.number()
+		d.expect(',')
+		last := d.number()
+		d.expect(']')
+		if first < next || last < first {
+			d.fail("ascending ranges")
+		}
+		spans, next = append(spans, [2]int64{first, last}), last+1
+	}
+	return spans
+}
+
+// skip passes over a value of a field that this version does not know.
+func (d *decoder) skip(depth int) {
+	rest := d.text[d.pos:]
+	switch {
+	case depth > maxNesting:
+		d.fail("less nesting")
+	case strings.HasPrefix(rest, `"`):
+		d.string()
+	case strings.HasPrefix(rest, "["):
+		for i := 0; d.more(i, '[', ']'); i++ {
+			d.skip(depth + 1)
+		}
+	case strings.HasPrefix(rest, "{"):
+		for i := 0; d.more(i, '{', '}'); i++ {
+			d.string()
+			d.expect(':')
+			d.skip(depth + 1)
+		}
+	default:
+		n := len(rest) - len(strings.TrimLeft(rest, "0123456789+-.aeflnrstu"))
+		if n == 0 {
+			d.fail("a value")
+		}
+		d.pos += n
+	}
+}
+
+func (d *decoder) value(into any) {
+	switch v := into.(type) {
+	case *string:
+		*v = d.string()
+	case *int64:
+		*v = d.number()
+	case *bool:
+		if *v = d.accept("true"); !*v && !d.accept("false") {
+			d.fail("true or false")
+		}
+	case **int64:
+		*v = new(d.number())
+	case *time.Time:
+		*v = d.time(false)
+	case *fixedTime:
+		*v = fixedTime(d.time(true))
+	case *Digest:
+		if v.UnmarshalText([]byte(d.string())) != nil {
+			d.fail("64 lower-case hex digits")
+		}
+	case *Spans:
+		*v = d.spans()
+	case *[]int64:
+		for i := 0; d.more(i, '[', ']'); i++ {
+			*v = append(*v, d.number())
+		}
+	case *[]string:
+		for i := 0; d.more(i, '[', ']'); i++ {
+			*v = append(*v, d.string())
+		}
+	case **Usage:
+		if !d.accept("null") {
+			*v = new(Usage)
+			decodeObject(d, "usage.", usageFields, *v)
+		}
+	case **PayloadRef:
+		*v = new(PayloadRef)
+		decodeObject(d, "payload.", payloadFields, *v)
+	}
+}
+
+func decodeObject[T any](d *decoder, prefix string, fields []field[T], object *T) {
+	var seen uint64
+	next := 0
+	for i := 0; d.more(i, '{', '}'); i++ {
+		name := d.string()
+		d.expect(':')
+		at := next
+		for at < len(fields) && fields[at].name != name {
+			at++
+		}
+		if at == len(fields) {
+			d.unknown = append(d.unknown, prefix+name)
+			d.skip(0)
+			continue
+		}
+		d.value(fields[at].at(object))
+		seen |= 1 << at
+		next = at + 1
+	}
+	for i := range fields {
+		if f := &fields[i]; d.err == nil && seen&(1<<i) == 0 && f.required != nil && f.required(object) {
+			d.err = errors.New("no " + prefix + f.name + " in its place")
+		}
+	}
+}
+
+// UnmarshalJSON reads a row as MarshalJSON wrote it, however it was indented.
+// It is for reading reports: use [ParseEntry] on evidence.
+func (r *Row) UnmarshalJSON(data []byte) error {
+	compact, err := json.Marshal(json.RawMessage(data))
+	if err != nil {
+		return err
+	}
+	*r = Row{}
+	d := decoder{text: string(compact)}
+	decodeObject(&d, "", rowFields, r)
+	return d.err
+}

@@ -1,0 +1,91 @@
+package chain
+
+import (
+	"github.com/ledgerctl/ledgerctl/attest"
+)
+
+// Tail is what a ledger holds past its checkpoint.
+type Tail struct {
+	// Rows counts the valid rows that a signature covers.
+	Rows int64 `json:"rows"`
+	// TornBytes counts what follows them: a write in progress, or the remains
+	// of one that a crash cut short.
+	TornBytes int64 `json:"tornBytes"`
+}
+
+// Follower finds the longest valid signed continuation of a chain.
+type Follower struct {
+	keys    keyHistory
+	next    int64
+	prev    Digest
+	pending []*Entry // valid, but not yet covered by a signature
+	stopped bool
+	tail    Tail
+	forged  *Problem
+}
+
+// Follow starts after the row last, with key in force, in a ledger whose
+// signing mode is sign.
+func Follow(last *Entry, key attest.Key, sign string) *Follower {
+	return &Follower{
+		keys: keyHistory{periods: []KeyPeriod{{Key: key}}, signsCommits: sign == SignCommit},
+		next: last.Seq + 1,
+		prev: last.Hash,
+	}
+}
+
+// Feed takes the next stored bytes and returns the entries that are now known
+// to be authentic. After the first bad line it accepts nothing more.
+func (f *Follower) Feed(data []byte) (accepted []*Entry) {
+	f.tail.TornBytes += int64(len(data))
+	if f.stopped {
+		return nil
+	}
+	lines := checkLines(nil, data, f.keys.current())
+	for i := range lines {
+		accepted = append(accepted, f.take(&lines[i])...)
+	}
+	return accepted
+}
+
+func (f *Follower) take(line *checkedLine) []*Entry {
+	if f.stopped = f.stopped || line.err != nil; f.stopped {
+		return nil
+	}
+	// No crash makes a whole, canonical entry that is wrong.
+	switch {
+	case line.Seq != f.next:
+		f.forged = problemf(ClassOrder, "row %d stands here, past the checkpoint", line.Seq)
+	case line.Prev != f.prev:
+		f.forged = problemf(ClassLink, "this row, past the checkpoint, does not link to the one before")
+	case line.StartsKey() && line.Kind != KindKey && len(f.pending) > 0:
+		f.forged = problemf(ClassSignature, "the rows before this recovery row are unsigned")
+	default:
+		f.forged = f.keys.authenticate(&line.Entry, line.signer)
+	}
+	if f.forged != nil {
+		f.forged.at(f.next, f.next, "")
+		f.stopped = true
+		return nil
+	}
+	f.next, f.prev = f.next+1, line.Hash
+	if f.pending = append(f.pending, &line.Entry); line.Sig == nil {
+		return nil
+	}
+	accepted := f.pending
+	f.pending = nil
+	for _, e := range accepted {
+		f.tail.Rows++
+		f.tail.TornBytes -= int64(len(e.Line)) + 1
+	}
+	return accepted
+}
+
+// Tail sums up what was fed. The error is a [*Problem] if the chain stopped at
+// a whole entry that does not belong, which no crash explains.
+func (f *Follower) Tail() (Tail, error) {
+	if f.forged != nil {
+		return f.tail, f.forged
+	}
+	return f.tail, nil
+}

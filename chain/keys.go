@@ -1,0 +1,116 @@
+package chain
+
+import (
+	"slices"
+
+	"golang.org/x/mod/sumdb/note"
+
+	"github.com/ledgerctl/ledgerctl/attest"
+)
+
+// KeyPeriod is one key of a ledger's history.
+type KeyPeriod struct {
+	Key attest.Key `json:"key"`
+	Row int64      `json:"row"` // the row that started it
+	// Recovered means that no earlier key vouches for this one.
+	Recovered bool `json:"recovered,omitempty"`
+}
+
+// keyHistory follows the signing key from row to row.
+type keyHistory struct {
+	periods      []KeyPeriod
+	signsCommits bool
+}
+
+func (h *keyHistory) current() attest.Key {
+	if len(h.periods) == 0 {
+		return attest.Key{}
+	}
+	return h.periods[len(h.periods)-1].Key
+}
+
+// signerOf is the key that must have signed e, given the key in force before it.
+func signerOf(e *Entry, current attest.Key) attest.Key {
+	if !e.StartsKey() || e.Kind == KindKey {
+		return current
+	}
+	key, _ := attest.ParseKey(e.Key) // a bad key is the zero key, which signs nothing
+	return key
+}
+
+// authenticate checks the signatures of the next entry, and moves on to the
+// key that the entry starts, if any. If the entry's sig is known to be by
+// verified, it is not checked again.
+func (h *keyHistory) authenticate(e *Entry, verified attest.Key) *Problem {
+	if (e.Kind == KindGenesis) != (e.Seq == 0) || (e.Seq == 0) != (len(h.periods) == 0) {
+		return problemf(ClassMalformed, "a ledger starts with its one genesis row")
+	}
+	signer := signerOf(e, h.current())
+	var problem *Problem
+	switch {
+	case signer.IsZero():
+		return problemf(ClassMalformed, "the row names no valid key")
+	case e.KeyID != signer.ID():
+		problem = problemf(ClassSignature, "the row names key %q, but key %s is in force", e.KeyID, signer.ID())
+	case e.Sig == nil && (!h.signsCommits || e.Administrative()):
+		problem = problemf(ClassSignature, "the signature was removed")
+	case e.Sig != nil && (verified.IsZero() || !verified.Equal(signer)) && !signer.Verify(RowMessage(signer.Name(), e.Hash), e.Sig):
+		problem = problemf(ClassSignature, "the signature is not key %s's over this row: the row or its signature was changed", signer.ID())
+	case e.NewSig != nil && e.Kind != KindKey:
+		problem = problemf(ClassMalformed, "only a key row has a newSig")
+	}
+	if !e.StartsKey() {
+		return problem
+	}
+	// The new key is taken up even from a bad row, or every later row would be
+	// reported too. The problem already fails the verdict.
+	if started := h.start(e); problem == nil {
+		problem = started
+	}
+	return problem
+}
+
+func (h *keyHistory) start(e *Entry) *Problem {
+	key, err := attest.ParseKey(e.Key)
+	if err != nil || e.Algorithm != AlgorithmEd25519 {
+		return problemf(ClassMalformed, "the row names no valid Ed25519 key")
+	}
+	previous, origin := h.current(), e.Origin
+	h.periods = append(h.periods, KeyPeriod{Key: key, Row: e.Seq, Recovered: e.Kind == KindRecovery})
+	switch e.Kind {
+	case KindGenesis:
+		h.signsCommits = e.Sign == SignCommit
+		if !h.signsCommits && e.Sign != SignRow {
+			return problemf(ClassMalformed, "unknown signing mode %q", e.Sign)
+		}
+	case KindKey:
+		origin = previous.Name()
+		if e.NewSig == nil || !key.Verify(KeyMessage(key.Name(), e.Hash), e.NewSig) {
+			return problemf(ClassSignature, "the new key did not sign its key row")
+		}
+	default:
+		if origin != previous.Name() && e.Predecessor != previous.Name() {
+			return problemf(ClassRule, "a new origin must name its predecessor")
+		}
+	}
+	if key.Name() != origin {
+		return problemf(ClassRule, "the key is named %q, not after the origin %q", key.Name(), origin)
+	}
+	return nil
+}
+
+// signed reports whether any key of the history signed c.
+func (h *keyHistory) signed(c *Checkpoint) bool {
+	for _, period := range h.periods {
+		if c.SignedBy(period.Key) {
+			return true
+		}
+	}
+	return false
+}
+
+// namesSigner reports whether c claims to be signed by the current key. If it
+// does and the signature is bad, the checkpoint was changed, not the rows.
+func (h *keyHistory) namesSigner(c *Checkpoint) bool {
+	return slices.ContainsFunc(c.sigs, func(sig note.Signature) bool { return claims(sig, h.current()) })
+}

@@ -1,0 +1,251 @@
+package chain
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"sort"
+	"time"
+)
+
+const (
+	// Version is the auditRecordVersion that this package reads and writes.
+	Version = 1
+	// MaxEntrySize is the longest line, without its line feed.
+	MaxEntrySize = 65535
+	// MaxNumber is the largest integer that RFC 8785 keeps exact.
+	MaxNumber = 1<<53 - 1
+	// MaxClockSkew is how far occurredAt may lie after recordedAt. The bound
+	// is what lets an export rule out rows recorded before its period.
+	MaxClockSkew = 5 * time.Minute
+	// MaxKeysPerRow is the most data keys that one row may name.
+	MaxKeysPerRow = 1 << 16
+)
+
+// Kind says what a row records.
+type Kind string
+
+// The kinds of row. All but calls and events are administrative.
+const (
+	KindGenesis     Kind = "genesis"     // row 0: origin, first key, settings
+	KindCall        Kind = "call"        // one model call
+	KindEvent       Kind = "event"       // one event of an agent run
+	KindKey         Kind = "key"         // the old key hands over to a new one
+	KindRecovery    Kind = "recovery"    // a tail was set aside, or a key starts unvouched
+	KindPolicy      Kind = "policy"      // a new redaction policy
+	KindHold        Kind = "hold"        // erasure is forbidden
+	KindRestriction Kind = "restriction" // payloads are hidden
+	KindRelease     Kind = "release"     // ends a hold or a restriction
+	KindRetention   Kind = "retention"   // a tenant's floor and ceiling
+	KindDeferral    Kind = "deferral"    // an erasure was asked for and must wait
+	KindErasure     Kind = "erasure"     // data keys were destroyed
+	KindExport      Kind = "export"      // a bundle was made
+	KindAccess      Kind = "access"      // payloads were read or searched
+)
+
+// Kinds lists every kind that this package knows.
+func Kinds() []Kind {
+	return []Kind{
+		KindGenesis, KindCall, KindEvent, KindKey, KindRecovery, KindPolicy, KindHold,
+		KindRestriction, KindRelease, KindRetention, KindDeferral, KindErasure, KindExport, KindAccess,
+	}
+}
+
+// Values of a row's fields.
+const (
+	SignRow    = "row"
+	SignCommit = "commit"
+
+	PayloadsSealed = "sealed"
+	PayloadsClear  = "clear"
+	PayloadsNone   = "none"
+
+	ScrubSecrets = "secrets"
+	ScrubPII     = "pii"
+
+	ScopeSubject = "subject"
+	ScopeSession = "session"
+	ScopeTenant  = "tenant"
+
+	OutcomeOK          = "ok"
+	OutcomeError       = "error"
+	OutcomeCancelled   = "cancelled"
+	OutcomeInterrupted = "interrupted"
+
+	AlgorithmEd25519 = "Ed25519"
+)
+
+// Row is the permanent part of a record. It holds no free text, no subject
+// and no unsalted hash of content. An empty field is left out of the line.
+type Row struct {
+	Version    int64
+	Seq        int64
+	Prev       Digest
+	Kind       Kind
+	KeyID      string
+	RecordedAt time.Time
+	Critical   []string
+
+	TenantID     string
+	TenantSeq    int64
+	SessionID    string
+	SessionSeq   int64
+	Payload      *PayloadRef
+	Holds        []int64 // the holds in force for this row when it arrived
+	Restrictions []int64 // likewise, the restrictions
+	OccurredAt   time.Time
+	Imported     bool // made from an older log, so OccurredAt is a claim
+
+	// Calls.
+	TurnID        string
+	StageID       string
+	SeqWithinTurn int64
+	CallClass     string
+	Family        string
+	Model         string
+	ServedModel   string
+	Transport     string
+	Outcome       string
+	HTTPStatus    int64
+	LatencyMs     *int64
+	CostMicros    *int64
+	Usage         *Usage // nil when unknown
+	MessageID     string
+	RootTurnID    string
+	BYOK          bool
+	CacheHit      bool   // answered from a cache, with no provider call
+	IntentID      string // random; ties the row to the intent written before the call
+
+	// Events.
+	Event    string
+	EventSeq int64
+
+	// Administrative rows.
+	Actor      string
+	ReasonCode string
+	Scope      string
+	DataKeys   Spans
+	Rows       Spans
+	Count      int64 // rows concerned; bytes set aside in a recovery row
+	Refers     int64 // the row that this one continues, ends or completes
+
+	// Genesis, key, recovery and policy rows.
+	Origin      string
+	Predecessor string // the origin that a restored copy leaves behind
+	Key         string // a VKEY
+	Algorithm   string
+	Sign        string
+	Payloads    string // in an export row, what the bundle discloses
+	Scrub       string
+
+	// Retention rows. Zero means none.
+	FloorDays   int64
+	CeilingDays int64
+
+	// Export rows.
+	From          time.Time
+	To            time.Time // exclusive
+	Period        string
+	EntriesDigest Digest
+}
+
+// Usage counts a call's tokens. InputTokens includes the cached and the
+// cache-write tokens, and OutputTokens the reasoning tokens. A part is nil
+// when the provider did not report it.
+type Usage struct {
+	InputTokens      int64  `json:"inputTokens"`
+	OutputTokens     int64  `json:"outputTokens"`
+	CachedTokens     *int64 `json:"cachedTokens,omitempty"`
+	CacheWriteTokens *int64 `json:"cacheWriteTokens,omitempty"`
+	ReasoningTokens  *int64 `json:"reasoningTokens,omitempty"`
+}
+
+// PayloadRef commits a row to its payload.
+type PayloadRef struct {
+	Codec   string
+	DataKey int64  // from 1; 0 for a clear payload
+	Digest  Digest // of the content, which includes a random salt
+	Stored  Digest // of the bytes as stored
+}
+
+// Time is when the recorded thing happened, as far as the row knows.
+func (r *Row) Time() time.Time {
+	if r.OccurredAt.IsZero() {
+		return r.RecordedAt
+	}
+	return r.OccurredAt
+}
+
+// Administrative reports whether the row is neither a call nor an event.
+func (r *Row) Administrative() bool { return r.Kind != KindCall && r.Kind != KindEvent }
+
+// StartsKey reports whether the row is part of the key history.
+func (r *Row) StartsKey() bool {
+	return r.Kind == KindGenesis || r.Kind == KindKey || r.Kind == KindRecovery && r.Key != ""
+}
+
+// DataKey is the key that seals the row's payload, or 0.
+func (r *Row) DataKey() int64 {
+	if r.Payload == nil {
+		return 0
+	}
+	return r.Payload.DataKey
+}
+
+// Digest is a SHA-256 hash, written in lower-case hex.
+type Digest [sha256.Size]byte
+
+func (d Digest) String() string { return hex.EncodeToString(d[:]) }
+
+// MarshalText writes the digest in hex.
+func (d Digest) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, d[:]), nil }
+
+// UnmarshalText reads 64 lower-case hex digits.
+func (d *Digest) UnmarshalText(text []byte) error {
+	var again [2 * sha256.Size]byte
+	if len(text) == len(again) {
+		if _, err := hex.Decode(d[:], text); err == nil {
+			if hex.Encode(again[:], d[:]); string(again[:]) == string(text) {
+				return nil
+			}
+		}
+	}
+	return errors.New("want 64 lower-case hex digits")
+}
+
+// Spans is a set of numbers, as ascending pairs of first and last member.
+type Spans [][2]int64
+
+// Add returns the set with n, which must not be below any member.
+func (s Spans) Add(n int64) Spans {
+	if last := len(s) - 1; last >= 0 && n <= s[last][1]+1 {
+		s[last][1] = n
+		return s
+	}
+	return append(s, [2]int64{n, n})
+}
+
+// Contains reports whether n is a member.
+func (s Spans) Contains(n int64) bool {
+	i := sort.Search(len(s), func(i int) bool { return s[i][1] >= n })
+	return i < len(s) && s[i][0] <= n
+}
+
+// Len counts the members.
+func (s Spans) Len() (n int64) {
+	for _, span := range s {
+		n += span[1] - span[0] + 1
+	}
+	return n
+}
+
+// All yields the members in order.
+func (s Spans) All(yield func(int64) bool) {
+	for _, span := range s {
+		for n := span[0]; n <= span[1]; n++ {
+			if !yield(n) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,169 @@
+package chain
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A ruleChecker checks what authentic rows say: counters, data keys, and that
+// each erasure was allowed and each absent payload was erased.
+type ruleChecker struct {
+	verdict  *Verdict
+	tenants  map[string]*int64
+	sessions map[[16]byte]int64
+	controls Controls
+	keys     []keyState // by data key, from 1
+}
+
+type keyState struct {
+	KeyUse
+	firstRow int64
+	intact   int64
+	gone     int64
+	loss     *Problem // the first payload that is absent or changed
+	present  bool     // in the keyring
+}
+
+func newRuleChecker(v *Verdict) ruleChecker {
+	return ruleChecker{verdict: v, tenants: map[string]*int64{}, sessions: map[[16]byte]int64{}, keys: make([]keyState, 1)}
+}
+
+func (c *ruleChecker) take(line *checkedLine) *Problem {
+	counters, payload := c.checkCounters(line), c.checkPayload(line)
+	switch {
+	case counters != nil:
+		return counters
+	case payload != nil:
+		return payload
+	case line.OccurredAt.After(line.RecordedAt.Add(MaxClockSkew)):
+		return problemf(ClassRule, "occurredAt is more than %s after recordedAt", MaxClockSkew)
+	case !line.Administrative() && line.SessionID == "":
+		return problemf(ClassRule, "a %s row has no session", line.Kind)
+	case !line.Controlling():
+		return nil
+	}
+	var broken *Problem
+	if line.Kind == KindErasure {
+		broken = c.checkErasure(&line.Row)
+	}
+	if err := c.controls.Apply(&line.Row); err != nil {
+		return problemf(ClassRule, "%v", err)
+	}
+	return broken
+}
+
+func (c *ruleChecker) checkCounters(line *checkedLine) (problem *Problem) {
+	if line.SessionID != "" {
+		if want := c.sessions[line.session]; line.SessionSeq != want {
+			problem = problemf(ClassCounter, "session %q is at sessionSeq %d, but the row says %d", line.SessionID, want, line.SessionSeq)
+		}
+		c.sessions[line.session] = line.SessionSeq + 1
+	}
+	if line.TenantID != "" {
+		next := c.tenants[line.TenantID]
+		if next == nil {
+			next = new(int64)
+			c.tenants[strings.Clone(line.TenantID)] = next
+		}
+		if line.TenantSeq != *next {
+			problem = problemf(ClassCounter, "tenant %q is at tenantSeq %d, but the row says %d", line.TenantID, *next, line.TenantSeq)
+		}
+		*next = line.TenantSeq + 1
+	}
+	return problem
+}
+
+func (c *ruleChecker) checkPayload(line *checkedLine) *Problem {
+	if line.Payload == nil {
+		return nil
+	}
+	id := line.DataKey()
+	if id == int64(len(c.keys)) {
+		c.keys = append(c.keys, keyState{firstRow: line.Seq})
+	}
+	if id >= int64(len(c.keys)) {
+		return problemf(ClassRule, "data key %d comes before key %d was used", id, len(c.keys))
+	}
+	key := &c.keys[id]
+	if state := line.payload; !state.absent && !state.changed {
+		key.intact++
+	} else if key.gone++; key.loss == nil || id == 0 {
+		key.loss = problemf(ClassPayload, "the payload is gone, and no erasure row accounts for it").at(line.Seq, line.Seq, state.file)
+		if state.changed {
+			key.loss.Detail = "the stored payload is not the one that the row commits to"
+		}
+		if id == 0 {
+			c.verdict.Fail(key.loss) // a clear payload cannot be erased
+		}
+	}
+	if id == 0 {
+		return nil
+	}
+	if key.firstRow != line.Seq && key.Session != SessionKey(line.TenantID, line.SessionID) {
+		return problemf(ClassRule, "data key %d belongs to another session", id)
+	}
+	if by := c.controls.ErasedBy(id); by != 0 {
+		return problemf(ClassRule, "data key %d was erased by row %d", id, by)
+	}
+	key.Add(&line.Row)
+	return nil
+}
+
+func (c *ruleChecker) checkErasure(r *Row) *Problem {
+	for id := range r.DataKeys.All {
+		if id < 1 || id >= int64(len(c.keys)) || r.TenantID == "" || c.keys[id].Tenant != r.TenantID {
+			return problemf(ClassRule, "it erases data key %d, which is not one of its tenant's", id)
+		}
+		switch blocker := c.controls.Blocker(id, &c.keys[id].KeyUse, r.RecordedAt); {
+		case blocker == nil:
+		case blocker.Kind == KindHold:
+			return problemf(ClassRule, "it erased the payload of row %d under the hold of row %d", c.keys[id].firstRow, blocker.Seq)
+		default:
+			return problemf(ClassRule, "it erased a payload of %s, within the retention floor of %d days that row %d set",
+				time.Unix(0, c.keys[id].Latest).UTC().Format(time.DateOnly), blocker.FloorDays, blocker.Seq)
+		}
+	}
+	return nil
+}
+
+// finish settles each data key, now that every erasure is known.
+func (c *ruleChecker) finish(evidence *Evidence) error {
+	v := c.verdict
+	v.Payloads = c.keys[0].intact
+	if len(c.keys) == 1 {
+		return nil
+	}
+	for id, err := range evidence.DataKeys {
+		if err != nil {
+			return err
+		}
+		if id > 0 && id < int64(len(c.keys)) {
+			c.keys[id].present = true
+		}
+	}
+	erased := map[int64]Erased{}
+	for id := int64(1); id < int64(len(c.keys)); id++ {
+		key := &c.keys[id]
+		if by := c.controls.ErasedBy(id); by != 0 {
+			sum := erased[by]
+			sum.By, sum.Payloads, sum.Remaining = by, sum.Payloads+key.intact+key.gone, sum.Remaining+key.intact
+			if key.present {
+				sum.Remaining += key.gone
+			}
+			erased[by] = sum
+			continue
+		}
+		v.Payloads += key.intact
+		if key.loss != nil {
+			v.Fail(key.loss)
+		} else if !key.present {
+			v.Fail(problemf(ClassDataKey, "data key %d is gone or damaged, and no erasure row accounts for it", id).at(key.firstRow, key.firstRow, "keyring"))
+		}
+	}
+	for _, by := range slices.Sorted(maps.Keys(erased)) {
+		v.Erased = append(v.Erased, erased[by])
+	}
+	return nil
+}

@@ -1,0 +1,49 @@
+// Package parallel spreads an ordered stream of work over every core.
+package parallel
+
+import (
+	"context"
+	"iter"
+	"runtime"
+	"sync"
+)
+
+// Map yields work(item) for each item, in order, and ends after the first
+// error. It reads only a few items ahead, and all work has ended when the
+// loop does.
+func Map[In, Out any](ctx context.Context, items iter.Seq2[In, error], work func(In) (Out, error)) iter.Seq2[Out, error] {
+	type result struct {
+		out Out
+		err error
+	}
+	return func(yield func(Out, error) bool) {
+		var running sync.WaitGroup
+		defer running.Wait()
+		var queue []chan result
+		emit := func() bool {
+			r := <-queue[0]
+			queue = queue[1:]
+			return yield(r.out, r.err) && r.err == nil
+		}
+		for item, err := range items {
+			if err == nil {
+				err = ctx.Err()
+			}
+			done := make(chan result, 1)
+			queue = append(queue, done)
+			if err != nil {
+				done <- result{err: err}
+				break
+			}
+			running.Go(func() {
+				out, err := work(item)
+				done <- result{out, err}
+			})
+			if len(queue) > 2*runtime.GOMAXPROCS(0) && !emit() {
+				return
+			}
+		}
+		for len(queue) > 0 && emit() {
+		}
+	}
+}
