@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/replay/run"
 )
 
 // Keys name a tenant or session by the seq of its first row. New keys then
@@ -63,7 +64,10 @@ func RowIdentity(r *chain.Row) Identity {
 	case chain.KindCall:
 		return identity(r.SeqWithinTurn, "call", r.TurnID, r.StageID)
 	case chain.KindEvent:
-		return identity(r.EventSeq, "event")
+		if run.IsEventName(r.Event) {
+			return identity(r.EventSeq, "event")
+		}
+		return identity(r.EventSeq, "event", r.Event)
 	}
 	return identity(r.Seq, "other")
 }

@@ -1,0 +1,270 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/keyring"
+	"github.com/ledgerctl/ledgerctl/redact"
+)
+
+// Reason says who does something administrative, and why.
+type Reason struct {
+	// Actor is an operator's or token's id. It stays in the row for good.
+	Actor string `json:"actor"`
+	// Code is a short id, such as "subject-request". It stays too.
+	Code string `json:"code,omitempty"`
+	// Text is scrubbed of personal data, and becomes the row's payload.
+	Text string `json:"text,omitempty"`
+}
+
+// Scope is a subject, a session, or, with neither, a whole tenant.
+type Scope struct {
+	Tenant  string `json:"tenant,omitempty"` // by default [DefaultTenant]
+	Session string `json:"session,omitempty"`
+	Subject string `json:"subject,omitempty"`
+}
+
+func (s Scope) row(kind chain.Kind) chain.Row {
+	row := chain.Row{Kind: kind, TenantID: cmp.Or(s.Tenant, DefaultTenant), SessionID: s.Session, Scope: chain.ScopeTenant}
+	if s.Subject != "" {
+		row.Scope = chain.ScopeSubject
+	} else if s.Session != "" {
+		row.Scope = chain.ScopeSession
+	}
+	return row
+}
+
+const (
+	maxReasonSize  = 64 << 10
+	maxSpansPerRow = 1500 // at 16 digits a number, this fits an entry
+)
+
+// withReason prepares an administrative row. With a subject it always has a
+// payload, because the data key is what ties the row to the subject.
+func (l *Ledger) withReason(ctx context.Context, row chain.Row, why Reason, subject string) (*prepared, error) {
+	row.Actor, row.ReasonCode = why.Actor, cmp.Or(why.Code, "unspecified")
+	if err := cmp.Or(required("actor", why.Actor), l.checkRow(&row)); err != nil {
+		return nil, err
+	}
+	if payloadRules[row.Kind] != asReason {
+		return nil, fmt.Errorf("a %s row has no redaction rule for a reason", row.Kind)
+	}
+	if len(why.Text) > maxReasonSize {
+		return nil, fault.Refused("the reason has %d bytes; the limit is %d", len(why.Text), maxReasonSize)
+	}
+	p := &prepared{row: row, subject: subject}
+	if why.Text == "" && subject == "" {
+		return p, nil
+	}
+	var s scrubbers
+	var err error
+	if row.Kind == chain.KindRecovery {
+		// The ledger's own policy may have gone with the lost key.
+		s, err = newScrubbers(redact.Config{Level: chain.ScrubPII, TokenKey: keyring.Random(32)})
+	} else {
+		s, err = l.scrubbers(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c := cleaner{scrubber: s.reason}
+	payload := Payload{Content: []byte(c.text("reason", withoutSubject(why.Text, subject)))}
+	p.setContent(payload.encode(), l.clear)
+	return p, c.err
+}
+
+func withoutSubject(text, subject string) string {
+	if len(subject) < 3 {
+		return text
+	}
+	return strings.ReplaceAll(text, subject, "[SUBJECT]")
+}
+
+// split cuts a set into pieces that each fit a row. It returns at least one.
+func split(set chain.Spans) []chain.Spans {
+	pieces, members := []chain.Spans{nil}, int64(0)
+	for _, span := range set {
+		for first := span[0]; first <= span[1]; {
+			if members == chain.MaxKeysPerRow || len(pieces[len(pieces)-1]) == maxSpansPerRow {
+				pieces, members = append(pieces, nil), 0
+			}
+			last := min(span[1], first+chain.MaxKeysPerRow-members-1)
+			pieces[len(pieces)-1] = append(pieces[len(pieces)-1], [2]int64{first, last})
+			members, first = members+last-first+1, last+1
+		}
+	}
+	return pieces
+}
+
+func spansOf(sorted []int64) (set chain.Spans) {
+	for _, n := range sorted {
+		set = set.Add(n)
+	}
+	return set
+}
+
+// commitSplit commits p and as many rows to continue it as its sets need, and
+// returns the first.
+func (l *Ledger) commitSplit(ctx context.Context, p *prepared) (*chain.Entry, error) {
+	keys, rows := split(p.row.DataKeys), split(p.row.Rows)
+	p.row.DataKeys, p.row.Rows = keys[0], rows[0]
+	items := []*prepared{p}
+	for i := 1; i < max(len(keys), len(rows)); i++ {
+		next := &prepared{row: p.row}
+		next.row.Refers, next.row.Count, next.row.DataKeys, next.row.Rows = l.state.size(), 0, nil, nil
+		if i < len(keys) {
+			next.row.DataKeys = keys[i]
+		}
+		if i < len(rows) {
+			next.row.Rows = rows[i]
+		}
+		items = append(items, next)
+	}
+	entries, err := l.commitRows(ctx, l.state.key(), items...)
+	if err != nil {
+		return nil, err
+	}
+	return entries[0], nil
+}
+
+// administer commits the row that build returns, which sees the ledger as it
+// is just before that row.
+func (l *Ledger) administer(ctx context.Context, why Reason, subject string, build func() (chain.Row, error)) (e *chain.Entry, err error) {
+	err = l.locked(ctx, func() error {
+		row, err := build()
+		if err != nil {
+			return err
+		}
+		p, err := l.withReason(ctx, row, why, subject)
+		if err == nil {
+			e, err = l.commitSplit(ctx, p)
+		}
+		return err
+	})
+	return e, err
+}
+
+// Hold forbids erasing what is in scope, and what arrives in it later, until
+// [Ledger.Release].
+func (l *Ledger) Hold(ctx context.Context, scope Scope, why Reason) (*chain.Entry, error) {
+	return l.control(ctx, chain.KindHold, scope, why)
+}
+
+// Restrict hides the payloads in scope, and those that arrive in it later,
+// from every read until [Ledger.Release].
+func (l *Ledger) Restrict(ctx context.Context, scope Scope, why Reason) (*chain.Entry, error) {
+	return l.control(ctx, chain.KindRestriction, scope, why)
+}
+
+func (l *Ledger) control(ctx context.Context, kind chain.Kind, scope Scope, why Reason) (*chain.Entry, error) {
+	return l.administer(ctx, why, scope.Subject, func() (chain.Row, error) {
+		row := scope.row(kind)
+		if scope.Subject == "" {
+			return row, l.checkKnown(scope)
+		}
+		// A subject with no rows yet can be held: the count shows a misspelling.
+		found, err := l.selectKeys(ctx, scope)
+		row.DataKeys, row.Count = found.keys, found.payloads
+		return row, err
+	})
+}
+
+func (l *Ledger) checkKnown(scope Scope) error {
+	name := cmp.Or(scope.Tenant, DefaultTenant)
+	tenant, err := l.idx.Tenant(name)
+	if err != nil {
+		return err
+	} else if tenant.Next == 0 {
+		return notFound("tenant %q", name)
+	}
+	if scope.Session == "" {
+		return nil
+	}
+	session, err := l.idx.Session(chain.SessionKey(name, scope.Session))
+	if err == nil && session.Next == 0 {
+		return notFound("session %q of tenant %q", scope.Session, name)
+	}
+	return err
+}
+
+// Release ends the hold or restriction of row seq.
+func (l *Ledger) Release(ctx context.Context, seq int64, why Reason) (*chain.Entry, error) {
+	return l.administer(ctx, why, "", func() (chain.Row, error) {
+		e, err := l.Entry(ctx, seq)
+		if err != nil {
+			return chain.Row{}, err
+		}
+		for control := range l.state.controls.InForce(e.TenantID) {
+			if control.Seq == seq && control.Kind != chain.KindDeferral {
+				return chain.Row{Kind: chain.KindRelease, TenantID: e.TenantID, SessionID: e.SessionID, Refers: seq}, nil
+			}
+		}
+		return chain.Row{}, fault.Refused("row %d is not a hold or a restriction in force", seq)
+	})
+}
+
+// Retention is how long a tenant's payloads must and may be kept, in days of
+// 24 hours from each call's own time. Zero means no bound.
+type Retention struct {
+	FloorDays   int64 `json:"floorDays"`
+	CeilingDays int64 `json:"ceilingDays"`
+}
+
+// SetRetention replaces a tenant's retention.
+func (l *Ledger) SetRetention(ctx context.Context, tenant string, r Retention, why Reason) (*chain.Entry, error) {
+	if r.CeilingDays != 0 && r.CeilingDays < r.FloorDays {
+		return nil, fault.Refused("the ceiling of %d days is below the floor of %d", r.CeilingDays, r.FloorDays)
+	}
+	return l.administer(ctx, why, "", func() (chain.Row, error) {
+		return chain.Row{Kind: chain.KindRetention, TenantID: cmp.Or(tenant, DefaultTenant), FloorDays: r.FloorDays, CeilingDays: r.CeilingDays}, nil
+	})
+}
+
+// SetScrubbing changes the level and the policy for all later writes.
+func (l *Ledger) SetScrubbing(ctx context.Context, level string, policy []byte, why Reason) (e *chain.Entry, err error) {
+	p := &prepared{row: chain.Row{Kind: chain.KindPolicy, Scrub: level, Actor: why.Actor, ReasonCode: cmp.Or(why.Code, "unspecified")}}
+	if err := cmp.Or(required("actor", why.Actor), checkScrubbing(level, policy), l.checkRow(&p.row)); err != nil {
+		return nil, err
+	}
+	if len(policy) > 0 {
+		p.setContent((&Payload{Policy: policy}).encode(), l.clear)
+	}
+	err = l.locked(ctx, func() error {
+		e, err = l.commitSplit(ctx, p)
+		return err
+	})
+	return e, err
+}
+
+// RecordAccess records that someone read the payloads of a tenant's rows.
+func (l *Ledger) RecordAccess(ctx context.Context, tenant string, rows []int64, why Reason) (*chain.Entry, error) {
+	set := spansOf(slices.Sorted(slices.Values(rows)))
+	return l.administer(ctx, why, "", func() (chain.Row, error) {
+		return chain.Row{Kind: chain.KindAccess, TenantID: tenant, Rows: set, Count: set.Len()}, nil
+	})
+}
+
+// RecordExport appends the export row of a scope. describe runs while nothing
+// else can be appended, and may read but not write or take a checkpoint. Of
+// the row that it is given it sets From, To, Period, Payloads, Count and
+// EntriesDigest; the row's Seq is the one it will get.
+func (l *Ledger) RecordExport(ctx context.Context, scope Scope, why Reason, describe func(*chain.Row) error) (*chain.Entry, error) {
+	return l.administer(ctx, why, scope.Subject, func() (chain.Row, error) {
+		row := scope.row(chain.KindExport)
+		if err := l.checkKnown(scope); err != nil {
+			return row, err
+		}
+		draft := row
+		draft.Seq, draft.RecordedAt = l.state.size(), l.newBatch(l.state.key()).now
+		err := describe(&draft)
+		row.From, row.To, row.Period, row.Payloads = draft.From, draft.To, draft.Period, draft.Payloads
+		row.Count, row.EntriesDigest = draft.Count, draft.EntriesDigest
+		return row, err
+	})
+}

@@ -1,0 +1,245 @@
+package ledger
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/index"
+)
+
+// A commit takes whole requests until it reaches either size.
+const (
+	groupRows = 4096
+	groupBytes = 16 << 20
+)
+
+// Append stores a record, and returns once it is signed and durable. The same
+// record again is acknowledged as a duplicate; other content under its
+// identity is an [ErrConflict]. After any other error that is not
+// [ErrRefused], the record may or may not be stored, and repeating it is safe.
+func (l *Ledger) Append(ctx context.Context, record Record) (Ack, error) {
+	acks, err := l.AppendAll(ctx, record)
+	if err != nil {
+		return Ack{}, err
+	}
+	return acks[0], nil
+}
+
+// AppendAll stores records in order, in one commit. If one is refused, none is
+// stored, and the error is a [*RecordError].
+func (l *Ledger) AppendAll(ctx context.Context, records ...Record) ([]Ack, error) {
+	items := make([]*prepared, len(records))
+	for i, record := range records {
+		row, payload, err := record.split()
+		if err == nil {
+			items[i], err = l.prepare(ctx, row, payload)
+		}
+		if errors.Is(err, ErrRefused) {
+			return nil, &RecordError{i, err}
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return l.submit(ctx, items)
+}
+
+// prepared is a record with all the work done that needs no place in the chain.
+type prepared struct {
+	row      chain.Row
+	session  [16]byte
+	identity index.Identity
+	subject  string // as given: it chooses the data key
+	content  []byte // nil without a payload
+	digest   chain.Digest
+	packed   []byte // the content as it will be encrypted, or stored
+
+	// original is kept in case the policy changes before the commit.
+	original  *Payload
+	policyRow int64
+	// autoSeq asks for the next free seqWithinTurn.
+	autoSeq bool
+}
+
+func (p *prepared) setContent(content []byte, clear bool) {
+	p.content, p.packed, p.digest = content, content, sha256.Sum256(content)
+	if !clear {
+		p.packed = compressor().EncodeAll(content, make([]byte, 0, len(content)/3))
+	}
+}
+
+func (l *Ledger) prepare(ctx context.Context, row chain.Row, payload Payload) (*prepared, error) {
+	p := &prepared{row: row, subject: payload.Subject}
+	if err := l.checkRow(&p.row); err != nil {
+		return nil, err
+	}
+	p.session, p.identity = chain.SessionKey(row.TenantID, row.SessionID), index.RowIdentity(&row)
+	if payload.empty() {
+		return p, nil
+	}
+	// Thousands of callers scrubbing at once would starve the commit loop.
+	select {
+	case l.preparing <- struct{}{}:
+		defer func() { <-l.preparing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	p.original = new(payload)
+	return p, l.cleanPayload(ctx, p)
+}
+
+func (l *Ledger) checkRow(row *chain.Row) error {
+	now := l.options.Now()
+	if row.OccurredAt.After(now.Add(chain.MaxClockSkew)) {
+		return fault.Refused("occurredAt: %s is in the future", row.OccurredAt.Format(time.RFC3339))
+	}
+	row.RecordedAt = now.Truncate(time.Microsecond)
+	var scratch [1024]byte
+	if _, err := row.AppendCanonical(scratch[:0]); err != nil {
+		return fault.Refused("%w", err)
+	}
+	return checkTexts(row)
+}
+
+func (l *Ledger) cleanPayload(ctx context.Context, p *prepared) error {
+	if payloadRules[p.row.Kind] != asTraffic {
+		return fmt.Errorf("a %s row has no redaction rule for traffic", p.row.Kind)
+	}
+	s, err := l.scrubbers(ctx)
+	if err != nil {
+		return err
+	}
+	c := cleaner{scrubber: s.traffic}
+	payload := c.traffic(*p.original)
+	if c.err != nil {
+		return c.err
+	}
+	if l.retainsNothing {
+		payload = fingerprintsOnly(payload)
+	}
+	content := payload.encode()
+	if len(content) > MaxPayloadSize {
+		return fault.Refused("the payload has %d bytes once scrubbed; the limit is %d", len(content), MaxPayloadSize)
+	}
+	p.policyRow = s.policyRow
+	p.setContent(content, l.clear)
+	return nil
+}
+
+type request struct {
+	items []*prepared
+	acks  []Ack
+	err   error
+	done  chan struct{}
+}
+
+func (l *Ledger) submit(ctx context.Context, items []*prepared) ([]Ack, error) {
+	if err := ctx.Err(); err != nil || len(items) == 0 {
+		return nil, err
+	}
+	r := &request{items: items, done: make(chan struct{})}
+	l.queue.Lock()
+	if l.queue.closed {
+		l.queue.Unlock()
+		return nil, errClosed
+	}
+	l.queue.waiting = append(l.queue.waiting, r)
+	l.queue.Unlock()
+	l.signal()
+	select {
+	case <-r.done:
+		return r.acks, r.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (l *Ledger) signal() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// commitLoop needs no timer to form groups: whatever arrives during one commit
+// makes the next.
+func (l *Ledger) commitLoop() {
+	defer close(l.done)
+	ticker := time.NewTicker(checkpointEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
+			// A failure is tried again at the next tick, and Close reports it.
+			_ = l.locked(ctx, func() error { return l.publish(ctx) })
+			cancel()
+			continue
+		case <-l.wake:
+		}
+		group, closed := l.takeGroup()
+		if len(group) == 0 && closed {
+			return
+		}
+		if len(group) > 0 {
+			l.commitGroup(group)
+		}
+		if len(group) > 1 {
+			// Let the callers just answered join the next group.
+			runtime.Gosched()
+		}
+	}
+}
+
+func (l *Ledger) takeGroup() (group []*request, closed bool) {
+	l.queue.Lock()
+	defer l.queue.Unlock()
+	waiting := l.queue.waiting
+	n := 0
+	for rows, size := 0, 0; n < len(waiting) && rows < groupRows && size < groupBytes; n++ {
+		rows += len(waiting[n].items)
+		for _, item := range waiting[n].items {
+			size += len(item.packed)
+		}
+	}
+	l.queue.waiting = append(make([]*request, 0, len(waiting)), waiting[n:]...)
+	if n < len(waiting) || l.queue.closed {
+		l.signal()
+	}
+	return waiting[:n], l.queue.closed
+}
+
+func (l *Ledger) commitGroup(group []*request) {
+	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
+	defer cancel()
+	commit := func() error {
+		b := l.newBatch(l.state.key())
+		for _, r := range group {
+			r.acks, r.err = b.addAll(ctx, r.items)
+			if _, only := errors.AsType[requestError](r.err); r.err != nil && !only {
+				return r.err
+			}
+		}
+		return b.commit(ctx)
+	}
+	err := l.locked(ctx, commit)
+	if errors.Is(err, index.ErrUnusable) {
+		err = l.locked(ctx, commit) // nothing was written, and this rebuilds the index
+	}
+	for _, r := range group {
+		if only, ok := errors.AsType[requestError](r.err); ok && err == nil {
+			r.err = only.error
+		} else if err != nil {
+			r.acks, r.err = nil, err
+		}
+		close(r.done)
+	}
+}
+
+// A requestError fails one request of a group and leaves the batch usable.
+type requestError struct{ error }

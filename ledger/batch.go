@@ -1,0 +1,279 @@
+package ledger
+
+import (
+	"context"
+	"crypto/cipher"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/ledgerctl/ledgerctl/attest"
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/index"
+	"github.com/ledgerctl/ledgerctl/internal/keyring"
+)
+
+// A batch is a commit in the making. It changes nothing in the ledger until
+// the store has it, so a keystore that fails leaves the writer as it was.
+type batch struct {
+	*Ledger
+	key    attest.Key
+	now    time.Time
+	next   int64
+	prev   chain.Digest
+	out    Commit
+	rows   [][]byte // canonical
+	buffer []byte
+
+	tenants    map[string]int64 // rows added here
+	sessions   map[[16]byte]int64
+	identities map[sessionIdentity]*pending
+	newScopes  map[keyScope]openKey
+}
+
+type sessionIdentity struct {
+	session  [16]byte
+	identity index.Identity
+}
+
+// keyScope is what may share a data key.
+type keyScope struct {
+	session [16]byte
+	subject string
+	day     int64
+}
+
+type openKey struct {
+	id     int64
+	cipher cipher.AEAD
+}
+
+const maxOpenKeys = 1 << 14
+
+func (l *Ledger) newBatch(key attest.Key) *batch {
+	b := &batch{
+		Ledger: l, key: key, now: l.options.Now().UTC().Truncate(time.Microsecond), next: l.state.size(),
+		out:     Commit{FirstDataKey: l.idx.Head().DataKeys + 1},
+		tenants: map[string]int64{}, sessions: map[[16]byte]int64{}, identities: map[sessionIdentity]*pending{},
+	}
+	if last := l.state.last; last != nil {
+		if b.prev = last.Hash; b.now.Before(last.RecordedAt) {
+			b.now = last.RecordedAt
+		}
+	}
+	// An erasure or a rotation retires open data keys. Forgetting one is
+	// harmless: a scope may have several.
+	if n := len(l.state.controlRows); n != l.controlled || len(l.scopes) > maxOpenKeys {
+		l.controlled = n
+		clear(l.scopes)
+		clear(l.subjects)
+	}
+	return b
+}
+
+// commitRows commits administrative rows. The caller holds the lock.
+func (l *Ledger) commitRows(ctx context.Context, key attest.Key, items ...*prepared) ([]*chain.Entry, error) {
+	b := l.newBatch(key)
+	for _, p := range items {
+		if _, err := b.add(ctx, p); err != nil {
+			return nil, err
+		}
+	}
+	if err := b.commit(ctx); err != nil {
+		return nil, err
+	}
+	return b.out.Entries, nil
+}
+
+// add gives a record its place in the chain. After an error the batch is void.
+func (b *batch) add(ctx context.Context, p *prepared) (*chain.Entry, error) {
+	e := &chain.Entry{Row: p.row}
+	e.Version, e.Seq, e.Prev, e.KeyID, e.RecordedAt = chain.Version, b.next, b.prev, b.key.ID(), b.now
+	if e.TenantID != "" {
+		tenant, err := b.idx.Tenant(e.TenantID)
+		if err != nil {
+			return nil, err
+		}
+		e.TenantSeq = tenant.Next + b.tenants[e.TenantID]
+		b.tenants[e.TenantID]++
+	}
+	if e.Administrative() {
+		p.session = chain.SessionKey(e.TenantID, e.SessionID)
+	}
+	if e.SessionID != "" {
+		session, err := b.idx.Session(p.session)
+		if err != nil {
+			return nil, err
+		}
+		e.SessionSeq = session.Next + b.sessions[p.session]
+		b.sessions[p.session]++
+	}
+	if err := b.nameControls(ctx, &e.Row, p.subject); err != nil {
+		return nil, err
+	}
+	stored, err := b.seal(ctx, &e.Row, p)
+	if err != nil {
+		return nil, err
+	}
+	if cap(b.buffer)-len(b.buffer) < 1024 {
+		b.buffer = make([]byte, 0, min(64<<10, 1024*(len(b.rows)+1)))
+	}
+	start := len(b.buffer)
+	if b.buffer, err = e.AppendCanonical(b.buffer); err != nil {
+		return nil, err
+	}
+	row := b.buffer[start:]
+	if len(row) > chain.MaxEntrySize-256 { // room for two signatures
+		return nil, fmt.Errorf("row %d would have %d bytes; the limit is %d", e.Seq, len(row), chain.MaxEntrySize)
+	}
+	e.Hash = sha256.Sum256(row)
+	b.next, b.prev, b.rows = b.next+1, e.Hash, append(b.rows, row)
+	b.out.Entries, b.out.Payloads = append(b.out.Entries, e), append(b.out.Payloads, stored)
+	return e, nil
+}
+
+// nameControls writes into a row the holds and restrictions that cover it. A
+// verifier cannot tell whose a row is, so this is how it learns of a subject's.
+func (b *batch) nameControls(ctx context.Context, row *chain.Row, subject string) error {
+	if row.Administrative() {
+		return nil
+	}
+	for control := range b.state.controls.InForce(row.TenantID) {
+		if control.Kind == chain.KindDeferral {
+			continue
+		}
+		covers := control.Scope == chain.ScopeTenant || control.Scope == chain.ScopeSession && control.SessionID == row.SessionID
+		if control.Scope == chain.ScopeSubject && subject != "" {
+			var err error
+			if covers, err = b.isSubjectOf(ctx, control, subject); err != nil {
+				return err
+			}
+		}
+		if covers && control.Kind == chain.KindHold {
+			row.Holds = append(row.Holds, control.Seq)
+		} else if covers {
+			row.Restrictions = append(row.Restrictions, control.Seq)
+		}
+	}
+	return nil
+}
+
+// isSubjectOf compares a subject with the tag on the data key of a row's reason.
+func (l *Ledger) isSubjectOf(ctx context.Context, control *chain.Row, subject string) (bool, error) {
+	if l.state.controls.ErasedBy(control.DataKey()) != 0 {
+		return false, nil
+	}
+	record, cached := l.subjects[control.Seq]
+	if !cached {
+		var err error
+		if record, err = l.intactDataKey(ctx, &chain.Entry{Row: *control}); err != nil {
+			return false, err
+		}
+		l.subjects[control.Seq] = record
+	}
+	ring, err := l.ring(ctx)
+	if err != nil {
+		return false, err
+	}
+	epoch := ring.Epoch(record.Epoch()) // nil if it went with a lost key
+	return epoch != nil && epoch.Tag(control.TenantID, subject) == record.Tag(), nil
+}
+
+func (b *batch) seal(ctx context.Context, row *chain.Row, p *prepared) (stored []byte, err error) {
+	if p.content == nil {
+		return nil, nil
+	}
+	if b.clear {
+		row.Payload = &chain.PayloadRef{Codec: codecClear, Digest: p.digest, Stored: p.digest}
+		return p.content, nil
+	}
+	scope := keyScope{p.session, p.subject, row.Time().Unix() / (24 * 60 * 60)}
+	key, found := b.scopes[scope]
+	if !found {
+		key, found = b.newScopes[scope]
+	}
+	if !found || row.Administrative() {
+		if key, err = b.newDataKey(ctx, row.TenantID, p.subject); err != nil {
+			return nil, err
+		}
+		if b.newScopes == nil {
+			b.newScopes = map[keyScope]openKey{}
+		}
+		if !row.Administrative() {
+			b.newScopes[scope] = key
+		}
+	}
+	stored = key.cipher.Seal(nil, nil, p.packed, nil)
+	row.Payload = &chain.PayloadRef{Codec: codecSealed, DataKey: key.id, Digest: p.digest, Stored: sha256.Sum256(stored)}
+	return stored, nil
+}
+
+func (b *batch) newDataKey(ctx context.Context, tenant, subject string) (key openKey, err error) {
+	ring, err := b.ringOf(ctx, b.key)
+	if err != nil {
+		return key, err
+	}
+	var record keyring.Record
+	key.id = b.out.FirstDataKey + int64(len(b.out.DataKeys))
+	key.cipher, record = ring.Newest().NewDataKey(key.id, ring.Newest().Tag(tenant, subject))
+	b.out.DataKeys = append(b.out.DataKeys, record)
+	return key, nil
+}
+
+func (b *batch) commit(ctx context.Context) error {
+	entries := b.out.Entries
+	if len(entries) == 0 {
+		return nil
+	}
+	if err := b.signAll(ctx); err != nil {
+		return err
+	}
+	size := 0
+	for _, row := range b.rows {
+		size += len(row) + 128
+	}
+	lines := make([]byte, 0, size)
+	for i, e := range entries {
+		start := len(lines)
+		lines = chain.AppendEntry(lines, b.rows[i], e.Sig, e.NewSig)
+		e.Line = lines[start:len(lines):len(lines)]
+	}
+	if err := b.store.Append(ctx, b.out); err != nil {
+		return err
+	}
+	maps.Copy(b.scopes, b.newScopes)
+	return b.accept(entries)
+}
+
+func (b *batch) signAll(ctx context.Context) error {
+	entries := b.out.Entries
+	signed, messages := make([]*chain.Entry, 0, len(entries)), make([][]byte, 0, len(entries))
+	for i, e := range entries {
+		if e.Administrative() || i == len(entries)-1 || b.state.genesis.Sign == chain.SignRow {
+			signed, messages = append(signed, e), append(messages, chain.RowMessage(b.key.Name(), e.Hash))
+		}
+		if e.Kind == chain.KindKey {
+			incoming, err := attest.ParseKey(e.Key)
+			if err != nil {
+				return err
+			}
+			sigs, err := b.sign(ctx, incoming, chain.KeyMessage(incoming.Name(), e.Hash))
+			if err != nil {
+				return err
+			}
+			e.NewSig = sigs[0]
+		}
+	}
+	sigs, err := b.sign(ctx, b.key, messages...)
+	if err != nil {
+		return err
+	}
+	for i, e := range signed {
+		if e.Sig = sigs[i]; len(e.Sig) != ed25519.SignatureSize {
+			return fmt.Errorf("the keystore returned a signature of %d bytes", len(e.Sig))
+		}
+	}
+	return nil
+}

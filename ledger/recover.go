@@ -1,0 +1,293 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/index"
+	"github.com/ledgerctl/ledgerctl/internal/merkle"
+	"github.com/ledgerctl/ledgerctl/internal/parallel"
+)
+
+// Opening reads again the rows that a store does not vouch for, or else the
+// last recentRows, and the payloads of the last recentPayloads rows.
+const (
+	recentRows     = 1024
+	recentPayloads = 256
+)
+
+// open recovers the ledger. If adopt is set, it runs before anything is signed.
+func (l *Ledger) open(ctx context.Context, adopt func() error) error {
+	// Looking first keeps a lock file out of a directory that is no ledger.
+	if err := l.exists(ctx); err != nil {
+		return err
+	}
+	_, unlock, err := l.store.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	note, checkpoint, err := l.readCheckpoint(ctx)
+	if err != nil {
+		return err
+	}
+	l.published.Store(&published{checkpoint, note})
+	if l.idx, err = index.Open(l.store.CacheDir()); err != nil {
+		return err
+	}
+	cached := l.idx.Head().Size > 0
+	if err = l.load(ctx, checkpoint); err != nil && cached && ctx.Err() == nil {
+		// The cache may be what is wrong. Only the rows can say.
+		if err = l.idx.Reset(); err == nil {
+			err = l.load(ctx, checkpoint)
+		}
+	}
+	if err != nil {
+		return l.refuseDamage(err)
+	}
+	l.setMode(&l.state.genesis.Row)
+	if err := l.follow(ctx, func(entries []*chain.Entry) error { return l.acceptTail(ctx, entries) }); err != nil {
+		return l.refuseDamage(err)
+	}
+	if l.idx.Damaged() {
+		if err := l.rebuildIndex(ctx); err != nil {
+			return err
+		}
+	}
+	head := l.idx.Head()
+	setAside, err := l.store.Settle(ctx, Extent{head.Size, head.LastPayload, head.DataKeys})
+	if err != nil {
+		return l.refuseDamage(err)
+	}
+	if adopt != nil {
+		if err := adopt(); err != nil {
+			return err
+		}
+	}
+	if _, err := l.keyStore(ctx, l.state.key()); err != nil {
+		return err
+	}
+	if setAside > 0 {
+		if _, err := l.commitRows(ctx, l.state.key(), &prepared{row: chain.Row{Kind: chain.KindRecovery, Actor: "ledgerctl", ReasonCode: "torn-tail", Count: setAside}}); err != nil {
+			return err
+		}
+	}
+	if err := l.publish(ctx); err != nil {
+		return err
+	}
+	return cmp.Or(l.finishErasures(ctx, true), l.retireDocuments(ctx))
+}
+
+func (l *Ledger) refuseDamage(err error) error {
+	if errors.Is(err, chain.ErrEvidence) {
+		return fmt.Errorf("%s is damaged, and nothing will be built on it; run `ledgerctl verify`, and restore a copy: %w", l.store, err)
+	}
+	return err
+}
+
+// load brings the state and the index up to the checkpoint, at least.
+func (l *Ledger) load(ctx context.Context, checkpoint *chain.Checkpoint) error {
+	l.cache.blocks, l.state = nil, new(state)
+	indexed := l.idx.Head().Size
+	if indexed > 0 {
+		if err := l.checkIndexedRows(ctx, indexed); err != nil {
+			return err
+		}
+		rows, err := l.idx.ControlRows()
+		if err != nil {
+			return err
+		}
+		if l.state, err = l.stateFrom(ctx, slices.Compact(append(rows, indexed-1))); err != nil {
+			return err
+		}
+	}
+	if err := l.inBatches(ctx, indexed, checkpoint.Size, l.accept); err != nil {
+		return err
+	}
+	edge, err := merkle.LoadEdge(checkpoint.Size, l.idx)
+	if err != nil {
+		return err
+	}
+	if edge.Root() != checkpoint.Root || !checkpoint.SignedBy(l.state.keyAt(checkpoint.Size)) {
+		return &chain.Problem{Class: chain.ClassCheckpoint, Detail: "the rows are not those that the checkpoint signs"}
+	}
+	return l.checkRecentPayloads(ctx, checkpoint.Size)
+}
+
+// checkIndexedRows compares stored lines with the leaves in the index.
+func (l *Ledger) checkIndexedRows(ctx context.Context, size int64) error {
+	from := max(0, size-recentRows)
+	if store, ok := l.store.(interface{ Unchecked() (int64, error) }); ok {
+		unchecked, err := store.Unchecked()
+		if err != nil {
+			return err
+		}
+		from = min(from, unchecked)
+	}
+	compare := func(b chain.Block) ([2]int64, error) {
+		lines, err := splitBlock(b)
+		if err != nil {
+			return [2]int64{}, err
+		}
+		lines = lines[:min(int64(len(lines)), size-b.First)]
+		indexes := make([]int64, len(lines))
+		for i := range lines {
+			indexes[i] = tlog.StoredHashIndex(0, b.First+int64(i))
+		}
+		leaves, err := l.idx.ReadHashes(indexes)
+		for i, leaf := range leaves {
+			if leaf != tlog.RecordHash(lines[i]) {
+				return [2]int64{}, index.ErrUnusable
+			}
+		}
+		return [2]int64{b.First, b.First + int64(len(lines))}, err
+	}
+	for span, err := range parallel.Map(ctx, l.blocks(ctx, from, size), compare) {
+		if err != nil || span[0] > from {
+			return cmp.Or(err, missingRow(from))
+		}
+		from = max(from, span[1])
+	}
+	if from < size {
+		return missingRow(from)
+	}
+	return nil
+}
+
+func (l *Ledger) checkRecentPayloads(ctx context.Context, size int64) error {
+	end := min(size, l.idx.Head().LastPayload+1)
+	budget := 8 << 20
+	for seq := end - 1; seq >= max(0, end-recentPayloads) && budget > 0; seq-- {
+		e, err := l.entry(ctx, seq)
+		if err != nil {
+			return err
+		}
+		if e.Payload != nil && l.state.controls.ErasedBy(e.DataKey()) == 0 {
+			stored, err := l.storedPayload(ctx, e)
+			if err != nil {
+				return err
+			}
+			budget -= len(stored)
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) inBatches(ctx context.Context, from, to int64, take func([]*chain.Entry) error) error {
+	var batch []*chain.Entry
+	for e, err := range l.scan(ctx, Filter{From: from, To: to}) {
+		if err != nil {
+			return err
+		}
+		if batch = append(batch, e); len(batch) == 2048 || e.Seq == to-1 {
+			if err := take(batch); err != nil {
+				return err
+			}
+			batch = nil
+		}
+	}
+	return nil
+}
+
+// accept takes in rows that are stored. A failure of the index costs no row:
+// the next write rebuilds it.
+func (l *Ledger) accept(entries []*chain.Entry) error {
+	if !l.idx.Damaged() {
+		_ = l.idx.Apply(entries)
+	}
+	return l.applyAll(entries)
+}
+
+// acceptTail keeps rows past the checkpoint up to the last signed one whose
+// payload and data key, and all earlier ones, are whole.
+func (l *Ledger) acceptTail(ctx context.Context, entries []*chain.Entry) error {
+	whole := 0
+	for i, e := range entries {
+		var err error
+		if e.Payload != nil {
+			if _, err = l.storedPayload(ctx, e); err == nil && e.DataKey() != 0 {
+				_, err = l.intactDataKey(ctx, e)
+			}
+		}
+		if errors.Is(err, chain.ErrEvidence) {
+			return cmp.Or(l.accept(entries[:whole]), errStopFollowing)
+		} else if err != nil {
+			return err
+		}
+		if e.Sig != nil {
+			whole = i + 1
+		}
+	}
+	return l.accept(entries)
+}
+
+// catchUp takes in what other writers of a shared store have appended.
+func (l *Ledger) catchUp(ctx context.Context, rows int64) error {
+	err := l.follow(ctx, func(entries []*chain.Entry) error {
+		for _, e := range entries {
+			// Anyone who can write to the store can make such a row.
+			if e.StartsKey() && e.Kind != chain.KindKey {
+				return fmt.Errorf("row %d starts a key that the current one does not vouch for: check it, then open the ledger again", e.Seq)
+			}
+		}
+		return l.accept(entries)
+	})
+	if err == nil && l.state.size() != rows {
+		return fault.Evidence("%s holds %d rows, but its valid signed chain has %d; run `ledgerctl verify`", l.store, rows, l.state.size())
+	}
+	if err == nil && l.idx.Damaged() {
+		return l.rebuildIndex(ctx)
+	}
+	return err
+}
+
+// rebuildIndex reads every row again. The links, which end in a row that this
+// writer holds, and the signed root vouch for them.
+func (l *Ledger) rebuildIndex(ctx context.Context) error {
+	err := l.idx.Reset()
+	var prev chain.Digest
+	if err == nil {
+		err = l.inBatches(ctx, 0, l.state.size(), func(entries []*chain.Entry) error {
+			for _, e := range entries {
+				if e.Prev != prev {
+					return damaged(chain.ClassLink, e.Seq, "", "it does not link to the row before")
+				}
+				prev = e.Hash
+			}
+			return l.idx.Apply(entries)
+		})
+	}
+	if err == nil {
+		checkpoint := l.published.Load()
+		var edge *merkle.Edge
+		if edge, err = merkle.LoadEdge(checkpoint.Size, l.idx); err == nil && (prev != l.state.last.Hash || edge.Root() != checkpoint.Root) {
+			err = fault.Evidence("the stored rows have changed")
+		}
+	}
+	if err != nil {
+		_ = l.idx.Fail(err) // so that nothing uses half an index
+	}
+	return l.refuseDamage(err)
+}
+
+// saveHint is best effort: a reader without the hint reads more rows.
+func (l *Ledger) saveHint() {
+	dir := l.idx.Dir()
+	if l.hinted = l.state.size(); dir == "" {
+		return
+	}
+	data, _ := json.Marshal(l.state.hint())
+	if name := filepath.Join(dir, controlHintFile); os.WriteFile(name+".tmp", data, 0o666) == nil {
+		_ = os.Rename(name+".tmp", name)
+	}
+}

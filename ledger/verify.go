@@ -1,0 +1,127 @@
+package ledger
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/parallel"
+)
+
+// VerifyOptions say whom to trust and how much to check.
+type VerifyOptions struct {
+	chain.Options
+	// Quick checks only the entries' bytes against the checkpoint.
+	Quick bool
+	// Open also decrypts every payload, which needs the keystore.
+	Open bool
+	// Progress, if set, hears how many of the rows are done.
+	Progress func(done, total int64)
+}
+
+// Verify checks the ledger as [chain.Verify] does, and has the same results.
+// It uses no cache, and is not disturbed by a writer at work.
+func (r *Reader) Verify(ctx context.Context, options VerifyOptions) (*chain.Verdict, error) {
+	if options.Quick && options.Open {
+		return nil, fault.Refused("a quick check opens no payloads: choose one of the two")
+	}
+	if options.Now.IsZero() {
+		options.Now = r.options.Now()
+	}
+	if r.writer != nil {
+		// A writer that cannot sign still has a ledger to check.
+		_ = r.writer.flush(ctx)
+	}
+	for attempt := 1; ; attempt++ {
+		note, verdict, err := r.verifyOnce(ctx, options)
+		// An erasure or a recovery that began meanwhile looks like damage, and
+		// moves the checkpoint.
+		if problem, ok := errors.AsType[*chain.Problem](err); ok && attempt < 5 && verdict != nil &&
+			(problem.Class == chain.ClassPayload || problem.Class == chain.ClassDataKey || problem.Rows != nil && problem.Rows[0] >= verdict.Size) {
+			if now, err := r.source.Checkpoint(ctx); err == nil && !bytes.Equal(now, note) {
+				continue
+			}
+		}
+		if err != nil {
+			return verdict, err
+		}
+		return r.verifyOpening(ctx, verdict, options)
+	}
+}
+
+func (r *Reader) verifyOnce(ctx context.Context, options VerifyOptions) ([]byte, *chain.Verdict, error) {
+	// Anchors first: one read later could be ahead of the checkpoint.
+	anchors, anchorErr := r.Anchors(ctx)
+	note, _, err := r.readCheckpoint(ctx)
+	if err != nil && !errors.Is(err, chain.ErrEvidence) {
+		return nil, nil, err
+	}
+	if problem, ok := errors.AsType[*chain.Problem](anchorErr); ok {
+		verdict := &chain.Verdict{Evidence: "ledger"}
+		verdict.Fail(problem)
+		return note, verdict, problem
+	} else if anchorErr != nil {
+		return nil, nil, anchorErr
+	}
+	evidence := chain.Evidence{
+		Checkpoint: note, Anchors: anchors, Blocks: r.source.Entries(ctx, 0), Progress: options.Progress,
+		Payload: func(seq int64) ([]byte, string, error) { return r.source.Payload(ctx, seq) },
+		DataKeys: func(yield func(int64, error) bool) {
+			for key, err := range r.dataKeys(ctx) {
+				if (err != nil || key.record.Intact()) && !yield(key.id, err) {
+					return
+				}
+			}
+		},
+	}
+	verify := chain.Verify
+	if options.Quick {
+		verify = chain.VerifyQuick
+	}
+	verdict, err := verify(ctx, evidence, options.Options)
+	return note, verdict, err
+}
+
+// verifyOpening opens restricted payloads too, since it shows none of them.
+func (r *Reader) verifyOpening(ctx context.Context, verdict *chain.Verdict, options VerifyOptions) (*chain.Verdict, error) {
+	if !options.Open {
+		if verdict.Payloads > 0 && r.sealed(ctx) {
+			verdict.NotEstablished = slices.Insert(verdict.NotEstablished, 0, "that the sealed payloads decrypt: that takes --open and the keystore")
+		}
+		return verdict, nil
+	}
+	open := func(e *chain.Entry) (bool, error) {
+		standing, err := r.Standing(ctx, &e.Row)
+		if e.Payload == nil || standing.ErasedBy != 0 || err != nil {
+			return false, err
+		}
+		if _, err = r.openPayload(ctx, e); err != nil && r.Refresh(ctx) == nil {
+			if standing, _ := r.Standing(ctx, &e.Row); standing.ErasedBy != 0 {
+				return false, nil
+			}
+		}
+		return true, err
+	}
+	var opened int64
+	for did, err := range parallel.Map(ctx, r.Rows(ctx, Filter{To: verdict.Size}), open) {
+		if problem, ok := errors.AsType[*chain.Problem](err); ok {
+			verdict.Fail(problem)
+			return verdict, problem
+		} else if err != nil {
+			return nil, err
+		} else if did {
+			opened++
+		}
+	}
+	verdict.Established = append(verdict.Established, fmt.Sprintf("%d payloads open, and match their rows' salted digests", opened))
+	return verdict, nil
+}
+
+func (r *Reader) sealed(ctx context.Context) bool {
+	genesis, err := r.entry(ctx, 0)
+	return err != nil || genesis.Payloads != chain.PayloadsClear
+}
