@@ -15,7 +15,7 @@ import (
 
 // A commit takes whole requests until it reaches either size.
 const (
-	groupRows = 4096
+	groupRows  = 4096
 	groupBytes = 16 << 20
 )
 
@@ -34,6 +34,31 @@ func (l *Ledger) Append(ctx context.Context, record Record) (Ack, error) {
 // AppendAll stores records in order, in one commit. If one is refused, none is
 // stored, and the error is a [*RecordError].
 func (l *Ledger) AppendAll(ctx context.Context, records ...Record) ([]Ack, error) {
+	items, err := l.prepareAll(ctx, records)
+	if err != nil {
+		return nil, err
+	}
+	return l.submit(ctx, items)
+}
+
+// Check answers as [Ledger.AppendAll] would now, and stores nothing. Only the
+// acknowledgement of a row that is already stored has a Seq and a Hash.
+func (l *Ledger) Check(ctx context.Context, records ...Record) (acks []Ack, err error) {
+	items, err := l.prepareAll(ctx, records)
+	if err != nil {
+		return nil, err
+	}
+	err = l.locked(ctx, func() (err error) {
+		_, acks, err = l.newBatch(l.state.key()).admitAll(ctx, items)
+		return err
+	})
+	if only, ok := errors.AsType[requestError](err); ok {
+		err = only.error
+	}
+	return acks, err
+}
+
+func (l *Ledger) prepareAll(ctx context.Context, records []Record) ([]*prepared, error) {
 	items := make([]*prepared, len(records))
 	for i, record := range records {
 		row, payload, err := record.split()
@@ -46,7 +71,7 @@ func (l *Ledger) AppendAll(ctx context.Context, records ...Record) ([]Ack, error
 			return nil, err
 		}
 	}
-	return l.submit(ctx, items)
+	return items, nil
 }
 
 // prepared is a record with all the work done that needs no place in the chain.

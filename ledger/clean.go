@@ -22,8 +22,8 @@ const maxIDSize = 256
 type textRule int
 
 const (
-	callersID textRule = iota + 1 // checked by checkID
-	ledgersOwn                    // a constant, a key or a random id
+	callersID  textRule = iota + 1 // checked by checkID
+	ledgersOwn                     // a constant, a key or a random id
 )
 
 // textRules is the allowlist: a row with any other text field is not written.

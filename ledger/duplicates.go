@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
@@ -17,33 +18,36 @@ type pending struct {
 	entry *chain.Entry // nil until it has its place
 }
 
-// addAll admits all of a request's records or none. Only an error that is not
-// a requestError voids the batch.
-func (b *batch) addAll(ctx context.Context, items []*prepared) ([]Ack, error) {
+// admitAll admits all of a request's records or none. Only an error that is
+// not a requestError voids the batch.
+func (b *batch) admitAll(ctx context.Context, items []*prepared) ([]*pending, []Ack, error) {
 	acks, admitted := make([]Ack, len(items)), make([]*pending, len(items))
 	for i, p := range items {
 		var err error
 		if admitted[i], acks[i], err = b.admit(ctx, p); err == nil {
 			continue
 		}
-		for _, p := range admitted[:i] {
-			if p != nil && p.entry == nil {
-				delete(b.identities, sessionIdentity{p.session, p.identity})
-			}
-		}
+		maps.DeleteFunc(b.identities, func(_ sessionIdentity, p *pending) bool { return p.entry == nil })
 		if errors.Is(err, index.ErrUnusable) {
-			return nil, err
+			return nil, nil, err
 		} else if errors.Is(err, ErrRefused) {
 			err = &RecordError{i, err}
 		}
-		return nil, requestError{err}
+		return nil, nil, requestError{err}
+	}
+	return admitted, acks, nil
+}
+
+func (b *batch) addAll(ctx context.Context, items []*prepared) ([]Ack, error) {
+	admitted, acks, err := b.admitAll(ctx, items)
+	if err != nil {
+		return nil, err
 	}
 	for i, p := range admitted {
 		if p == nil {
 			continue
 		}
 		if p.entry == nil {
-			var err error
 			if p.entry, err = b.add(ctx, p.prepared); err != nil {
 				return nil, err
 			}

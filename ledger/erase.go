@@ -237,4 +237,3 @@ func (l *Ledger) finishErasures(ctx context.Context, recheck bool) error {
 	_ = l.idx.SetDestroyed() // if this is lost, the work is only repeated
 	return nil
 }
-

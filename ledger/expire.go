@@ -74,4 +74,3 @@ func (l *Ledger) expiredKeys(now time.Time) (map[string]chain.Spans, error) {
 		expired[use.Tenant] = expired[use.Tenant].Add(id)
 	})
 }
-

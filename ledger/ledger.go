@@ -38,10 +38,10 @@ const (
 // records it commits in groups.
 type Ledger struct {
 	*Reader
-	store     Store
-	clear     bool
+	store          Store
+	clear          bool
 	retainsNothing bool
-	preparing chan struct{} // one place for each core
+	preparing      chan struct{} // one place for each core
 
 	queue struct {
 		sync.Mutex

@@ -57,7 +57,20 @@ func (r *Reader) intactDataKey(ctx context.Context, e *chain.Entry) (keyring.Rec
 	return record, err
 }
 
+// A payloadOpener is a source that holds the keys itself, such as a server. It
+// returns a payload's content, as [Payload.Bytes] does.
+type payloadOpener interface {
+	OpenPayload(ctx context.Context, seq int64) ([]byte, error)
+}
+
 func (r *Reader) openPayload(ctx context.Context, e *chain.Entry) (*Payload, error) {
+	if server, ok := r.source.(payloadOpener); ok {
+		content, err := server.OpenPayload(ctx, e.Seq)
+		if err != nil {
+			return nil, err
+		}
+		return ParsePayload(&e.Row, content)
+	}
 	content, err := r.storedPayload(ctx, e)
 	if err != nil {
 		return nil, err
@@ -101,4 +114,3 @@ func unseal(key cipher.AEAD, stored []byte) ([]byte, error) {
 	}
 	return decompressor().DecodeAll(compressed, nil)
 }
-

@@ -39,10 +39,10 @@ type Reader struct {
 	secrets secrets
 
 	checkpointed atomic.Int64 // the size of the last checkpoint read
-	refreshing sync.Mutex
-	refreshed  atomic.Pointer[time.Time]
-	mu         sync.RWMutex
-	state      *state
+	refreshing   sync.Mutex
+	refreshed    atomic.Pointer[time.Time]
+	mu           sync.RWMutex
+	state        *state
 
 	cache struct {
 		sync.Mutex

@@ -245,4 +245,3 @@ func (r *Reader) subjectKeys(ctx context.Context, tenant, subject string) (keys 
 	}
 	return keys, nil
 }
-

@@ -26,7 +26,7 @@ type state struct {
 	keys        []chain.KeyPeriod
 	controls    chain.Controls
 	controlRows []int64
-	controlSum chain.Digest // of their hashes
+	controlSum  chain.Digest // of their hashes
 	erasures    []*chain.Entry
 }
 
