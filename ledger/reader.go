@@ -21,6 +21,9 @@ type Options struct {
 	// KeyStore holds the ledger's key. By default, [Create] makes a file in
 	// [attest.Home], and the ledger remembers where its keystore is.
 	KeyStore attest.KeyStore
+	// KeyStoreURI is tried before the URI that the ledger remembers, for a
+	// keystore that has moved. It needs OpenKeyStore.
+	KeyStoreURI string
 	// OpenKeyStore opens a keystore by the URI that the ledger remembers. It is
 	// needed for any but file: ones.
 	OpenKeyStore func(ctx context.Context, uri string) (attest.KeyStore, error)

@@ -20,10 +20,11 @@ import (
 
 // secrets are opened when first needed, so that verifying touches no keystore.
 type secrets struct {
-	mu     sync.Mutex
-	stores []attest.KeyStore
-	opened []io.Closer
-	rings  map[string]keyring.Ring // by key id
+	mu       sync.Mutex
+	stores   []attest.KeyStore
+	opened   []io.Closer
+	triedURI bool
+	rings    map[string]keyring.Ring // by key id
 
 	scrubbing sync.Mutex
 	scrubbers scrubbers
@@ -37,6 +38,14 @@ func (s *secrets) close() (err error) {
 	}
 	s.opened = nil
 	return err
+}
+
+// own keeps a keystore that must be closed in the end. The caller holds mu.
+func (s *secrets) own(store attest.KeyStore) {
+	s.stores = append(s.stores, store)
+	if closer, ok := store.(io.Closer); ok {
+		s.opened = append(s.opened, closer)
+	}
 }
 
 func (s *secrets) add(store attest.KeyStore) {
@@ -61,6 +70,14 @@ func (r *Reader) keyStore(ctx context.Context, key attest.Key) (attest.KeyStore,
 	if given := r.options.KeyStore; given != nil && given.PublicKey().Equal(key.PublicKey()) {
 		return given, nil
 	}
+	if uri := r.options.KeyStoreURI; uri != "" && !s.triedURI && r.options.OpenKeyStore != nil {
+		store, err := r.options.OpenKeyStore(ctx, uri)
+		if err != nil {
+			return nil, err
+		}
+		s.triedURI = true
+		s.own(store)
+	}
 	for _, store := range s.stores {
 		if store.PublicKey().Equal(key.PublicKey()) {
 			return store, nil
@@ -76,13 +93,13 @@ func (r *Reader) keyStore(ctx context.Context, key attest.Key) (attest.KeyStore,
 	if err != nil {
 		return nil, fmt.Errorf("opening the keystore of key %s: %w", key.ID(), err)
 	}
-	if closer, ok := store.(io.Closer); ok {
-		s.opened = append(s.opened, closer)
-	}
 	if !store.PublicKey().Equal(key.PublicKey()) {
+		if closer, ok := store.(io.Closer); ok {
+			closer.Close()
+		}
 		return nil, fmt.Errorf("the keystore %s does not hold the ledger's key %s", doc.KeyStore, key.ID())
 	}
-	s.stores = append(s.stores, store)
+	s.own(store)
 	return store, nil
 }
 

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,7 +27,8 @@ type state struct {
 	keys        []chain.KeyPeriod
 	controls    chain.Controls
 	controlRows []int64
-	controlSum  chain.Digest // of their hashes
+	controlSum  chain.Digest    // of their hashes
+	controlled  map[string]bool // the tenants of those rows
 	erasures    []*chain.Entry
 }
 
@@ -71,13 +73,13 @@ func (s *state) apply(e *chain.Entry) error {
 	s.controlRows, s.controlSum = append(s.controlRows, e.Seq), chainDigest(s.controlSum, e.Hash)
 	switch e.Kind {
 	case chain.KindGenesis:
-		s.genesis, s.policy = e, e
+		s.genesis, s.policy, s.controlled = e, e, map[string]bool{}
 	case chain.KindPolicy:
 		s.policy = e
 	case chain.KindErasure:
 		s.erasures = append(s.erasures, e)
 	}
-	if e.StartsKey() {
+	if s.controlled[e.TenantID] = true; e.StartsKey() {
 		key, err := attest.ParseKey(e.Key)
 		if err != nil {
 			return damaged(chain.ClassMalformed, e.Seq, "", "the row names no valid key")
@@ -287,17 +289,24 @@ func (r *Reader) Status(ctx context.Context) (status Status, err error) {
 	return status, err
 }
 
-// InForce lists a tenant's holds, restrictions and deferred requests that have
-// not ended, and then its retention row, if any.
+// InForce lists, in order, the holds, restrictions and deferred requests that
+// have not ended and the latest retention row: of one tenant, or of all if
+// tenant is empty.
 func (r *Reader) InForce(ctx context.Context, tenant string) (rows []chain.Row, err error) {
 	err = r.view(ctx, 0, func(s *state) {
-		for row := range s.controls.InForce(tenant) {
-			rows = append(rows, *row)
-		}
-		if row := s.controls.Retention(tenant); row != nil {
-			rows = append(rows, *row)
+		for name := range s.controlled {
+			if tenant != "" && name != tenant {
+				continue
+			}
+			for row := range s.controls.InForce(name) {
+				rows = append(rows, *row)
+			}
+			if row := s.controls.Retention(name); row != nil {
+				rows = append(rows, *row)
+			}
 		}
 	})
+	slices.SortFunc(rows, func(a, b chain.Row) int { return cmp.Compare(a.Seq, b.Seq) })
 	return rows, err
 }
 

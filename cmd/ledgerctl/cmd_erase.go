@@ -1,0 +1,257 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+func init() { register(groupPrivacy, newEraseCommand, newExpireCommand, newFindCommand) }
+
+// scopeFlags name a subject, a session or a whole tenant.
+type scopeFlags struct{ ledger.Scope }
+
+func (s *scopeFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&s.Subject, "subject", "", "this person, as their calls name them")
+	cmd.Flags().StringVar(&s.Session, "session", "", "this session")
+	cmd.Flags().StringVar(&s.Tenant, "tenant", "", "their tenant (default: the default tenant); alone, the whole tenant")
+	cmd.MarkFlagsMutuallyExclusive("subject", "session")
+}
+
+// scope refuses an empty value, so that an unset shell variable cannot widen
+// one person into a whole tenant.
+func (s *scopeFlags) scope(cmd *cobra.Command) (ledger.Scope, error) {
+	for name, value := range map[string]string{"subject": s.Subject, "session": s.Session, "tenant": s.Tenant} {
+		if cmd.Flags().Changed(name) && value == "" {
+			return s.Scope, fault.Refused("--%s is empty", name)
+		}
+	}
+	if s.Scope == (ledger.Scope{}) {
+		return s.Scope, fault.Refused("give --subject, --session or --tenant")
+	}
+	return s.Scope, nil
+}
+
+const backupsNote = "Backups made before now stay readable until they are destroyed, or the receipt is reapplied to them."
+
+func newEraseCommand() *cobra.Command {
+	var (
+		target      scopeFlags
+		why         reasonFlags
+		out         outFlag
+		yes, dryRun bool
+		reapply     string
+	)
+	cmd := &cobra.Command{
+		Use:   "erase LEDGER (--subject S | --session S | --tenant T) --reason R",
+		Short: "Erase payloads for good, and keep every proof",
+		Long: `Show what would go and ask; then record the erasure in a signed row, destroy the
+data keys and the ciphertext, and print a receipt that verifies offline. Rows
+stay, so every proof still holds.
+
+A hold or a retention floor refuses the erasure with exit 2 and records the
+request, which "expire" completes once it is allowed.`,
+		Example: `  ledgerctl erase L --subject user-17 --reason "request 2291" --out receipt
+  ledgerctl verify receipt --key L.pub
+  ledgerctl erase RESTORED --reapply receipt`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if reapply != "" {
+				return reapplyReceipt(cmd, args[0], reapply, why.reason(), &out)
+			}
+			scope, err := target.scope(cmd)
+			if err != nil {
+				return err
+			}
+			if why.Text == "" && !dryRun {
+				return fault.Refused("give a --reason")
+			}
+			return with(cmd, args[0], openWriter, func(ctx context.Context, w writer) error {
+				plan, err := w.PlanErasure(ctx, scope)
+				if err != nil {
+					return err
+				}
+				if dryRun {
+					return report(cmd, plan, func(w io.Writer) { fmt.Fprintln(w, describePlan(plan)) })
+				}
+				if notef(cmd, "%s", describePlan(plan)); !yes && !confirm(cmd, "This cannot be undone. Type yes to go on: ") {
+					return fault.Refused("nothing was erased; pass --yes to erase without being asked")
+				}
+				erasure, err := w.Erase(ctx, scope, why.reason())
+				if deferred, ok := errors.AsType[*ledger.DeferredError](err); ok && wantJSON(cmd) {
+					return errors.Join(err, report(cmd, struct {
+						failure
+						Deferred *ledger.DeferredError `json:"deferred"`
+					}{failure{Error: err.Error(), ExitCode: fault.ExitCode(err)}, deferred}, nil))
+				} else if err != nil {
+					return err
+				}
+				return emitReceipt(cmd, erasure, &out)
+			})
+		},
+	}
+	target.register(cmd)
+	why.register(cmd, "erasure-request")
+	out.register(cmd)
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would go")
+	cmd.Flags().StringVar(&reapply, "reapply", "", "repeat the erasure of this `receipt` in a restored copy")
+	for _, other := range []string{"subject", "session", "tenant", "dry-run"} {
+		cmd.MarkFlagsMutuallyExclusive("reapply", other)
+	}
+	return cmd
+}
+
+func confirm(cmd *cobra.Command, question string) bool {
+	fmt.Fprint(cmd.ErrOrStderr(), question)
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no answer is a no
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	if !isTerminal(cmd.InOrStdin()) {
+		defer notef(cmd, "")
+	}
+	select {
+	case answer := <-answers:
+		return answer == "yes" || answer == "y"
+	case <-cmd.Context().Done():
+		return false
+	}
+}
+
+func spansText(spans chain.Spans) string {
+	var parts []string
+	for _, span := range spans[:min(len(spans), 20)] {
+		if parts = append(parts, fmt.Sprint(span[0])); span[1] > span[0] {
+			parts[len(parts)-1] += fmt.Sprint("-", span[1])
+		}
+	}
+	if len(spans) > len(parts) {
+		parts = append(parts, fmt.Sprintf("and %d more", spans[len(parts):].Len()))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func describePlan(plan ledger.Plan) string {
+	text := fmt.Sprintf("To erase: %s under %s, in rows %s.", plural(plan.Payloads, "payload"), plural(plan.DataKeys, "data key"), spansText(plan.Rows))
+	if plan.BlockedBy != 0 {
+		text += fmt.Sprintf("\nRow %d forbids that for now, so the request would only be recorded.", plan.BlockedBy)
+	}
+	return text
+}
+
+func describeErasure(e *ledger.Erasure) string {
+	text := fmt.Sprintf("Erased %s of tenant %s, as row %d records.", plural(e.Payloads, "payload"), e.Tenant, e.Rows[0])
+	if e.Request != 0 {
+		text += fmt.Sprintf(" That completes the request of row %d.", e.Request)
+	}
+	return text
+}
+
+func emitReceipt(cmd *cobra.Command, erasure *ledger.Erasure, out *outFlag) error {
+	notef(cmd, "%s\n%s", describeErasure(erasure), backupsNote)
+	if err := out.emit(cmd, []byte(erasure.Receipt), erasure); err != nil {
+		return fmt.Errorf("the erasure is done, but its receipt was not saved (`ledgerctl prove LEDGER %d` prints it again): %w", erasure.Rows[0], err)
+	}
+	return nil
+}
+
+func reapplyReceipt(cmd *cobra.Command, arg, path string, why ledger.Reason, out *outFlag) error {
+	receipt, err := readEvidence(path)
+	if err != nil {
+		return err
+	}
+	return with(cmd, arg, openWriter, func(ctx context.Context, w writer) error {
+		erasure, err := w.Reapply(ctx, receipt, why)
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		} else if erasure == nil {
+			return report(cmd, ledger.Erasure{Rows: []int64{}}, func(w io.Writer) { fmt.Fprintln(w, "This ledger holds nothing that the receipt erases.") })
+		}
+		return emitReceipt(cmd, erasure, out)
+	})
+}
+
+func newExpireCommand() *cobra.Command {
+	var why reasonFlags
+	cmd := &cobra.Command{
+		Use:   "expire LEDGER",
+		Short: "Erase what is past its ceiling, and complete deferred requests",
+		Long: `Erase the payloads that are older than their tenant's retention ceiling and under
+no hold, and complete each deferred erasure that is now allowed. Run it daily.
+"prove LEDGER SEQ" prints the receipt of an erasure row.`,
+		Example: "  ledgerctl expire L",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return with(cmd, args[0], openWriter, func(ctx context.Context, w writer) error {
+				done, err := w.Expire(ctx, why.reason())
+				if err != nil && len(done) == 0 {
+					return err
+				}
+				result := struct {
+					Erasures []*ledger.Erasure `json:"erasures"`
+				}{append([]*ledger.Erasure{}, done...)}
+				return errors.Join(err, report(cmd, result, func(w io.Writer) {
+					for _, erasure := range done {
+						fmt.Fprintln(w, describeErasure(erasure))
+					}
+					if len(done) == 0 {
+						fmt.Fprintln(w, "Nothing is due.")
+					}
+				}))
+			})
+		},
+	}
+	why.register(cmd, "")
+	_ = cmd.Flags().MarkHidden("reason-code") // each erasure has its own
+	return cmd
+}
+
+func newFindCommand() *cobra.Command {
+	var why reasonFlags
+	var tenant string
+	cmd := &cobra.Command{
+		Use:   "find LEDGER TEXT",
+		Short: "List the sessions that mention someone",
+		Long: `List a tenant's sessions whose payloads hold TEXT, in any case, also where it is
+escaped, streamed in pieces, or scrubbed to a token. The search is recorded as
+a row; the text is not.`,
+		Example: `  ledgerctl find L someone@example.com --tenant acme --reason "request 2291"`,
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return with(cmd, args[0], openWriter, func(ctx context.Context, w writer) error {
+				found, err := w.Find(ctx, tenant, args[1], why.reason())
+				if err != nil {
+					return err
+				}
+				return report(cmd, found, func(w io.Writer) {
+					for _, mention := range found.Mentions {
+						var rows chain.Spans
+						for _, seq := range mention.Rows {
+							rows = rows.Add(seq)
+						}
+						fmt.Fprintf(w, "%s\trows %s\n", mention.Session, spansText(rows))
+					}
+					fmt.Fprintf(w, "Found in %s of tenant %s. The search is row %d.\n", plural(int64(len(found.Mentions)), "session"), cmp.Or(tenant, ledger.DefaultTenant), found.Row)
+					if found.Restricted > 0 {
+						fmt.Fprintf(w, "Not searched: %s.\n", plural(found.Restricted, "restricted payload"))
+					}
+				})
+			})
+		},
+	}
+	why.register(cmd, "search")
+	cmd.Flags().StringVar(&tenant, "tenant", "", "the tenant to search (default: the default tenant)")
+	return cmd
+}

@@ -1,0 +1,228 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+func init() {
+	register(groupPrivacy, newHoldCommand, newRestrictCommand, newReleaseCommand, newRetentionCommand, newPolicyCommand, newControlsCommand)
+}
+
+// administer runs a change that appends one row, and reports that row.
+func administer(cmd *cobra.Command, arg string, change func(context.Context, writer) (*chain.Entry, error)) error {
+	return with(cmd, arg, openWriter, func(ctx context.Context, w writer) error {
+		e, err := change(ctx, w)
+		if err != nil {
+			return err
+		}
+		if e.Scope == chain.ScopeSubject && e.Count == 0 {
+			notef(cmd, "warning: that subject has no payload in tenant %s yet; check its spelling", e.TenantID)
+		}
+		return report(cmd, e.Row, func(w io.Writer) { fmt.Fprintf(w, "Row %d: %s.\n", e.Seq, describeControl(&e.Row)) })
+	})
+}
+
+func describeControl(r *chain.Row) string {
+	days := func(n int64) string {
+		if n == 0 {
+			return "none"
+		}
+		return plural(n, "day")
+	}
+	switch {
+	case r.Kind == chain.KindRelease:
+		return fmt.Sprintf("release of row %d", r.Refers)
+	case r.Kind == chain.KindRetention:
+		return fmt.Sprintf("retention of tenant %s: floor %s, ceiling %s", r.TenantID, days(r.FloorDays), days(r.CeilingDays))
+	case r.Kind == chain.KindPolicy:
+		return "later writes are scrubbed at level " + r.Scrub
+	}
+	what := string(r.Kind)
+	if r.Kind == chain.KindDeferral {
+		what = "deferred erasure"
+	}
+	switch r.Scope {
+	case chain.ScopeSubject:
+		return fmt.Sprintf("%s of one subject (%s) of tenant %s", what, plural(r.Count, "payload"), r.TenantID)
+	case chain.ScopeSession:
+		return fmt.Sprintf("%s of session %s of tenant %s", what, r.SessionID, r.TenantID)
+	}
+	return fmt.Sprintf("%s of tenant %s", what, r.TenantID)
+}
+
+func newControlCommand(cmd *cobra.Command, code string, place func(writer, context.Context, ledger.Scope, ledger.Reason) (*chain.Entry, error)) *cobra.Command {
+	var target scopeFlags
+	var why reasonFlags
+	cmd.Args = cobra.ExactArgs(1)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		scope, err := target.scope(cmd)
+		if err != nil {
+			return err
+		}
+		return administer(cmd, args[0], func(ctx context.Context, w writer) (*chain.Entry, error) { return place(w, ctx, scope, why.reason()) })
+	}
+	target.register(cmd)
+	why.register(cmd, code)
+	_ = cmd.MarkFlagRequired("reason") // the flag exists
+	return cmd
+}
+
+func newHoldCommand() *cobra.Command {
+	return newControlCommand(&cobra.Command{
+		Use:   "hold LEDGER (--subject S | --session S | --tenant T) --reason R",
+		Short: "Forbid erasure until released",
+		Long:  `Forbid erasing what is in scope, and what arrives in it later, until "release".`,
+		Example: `  ledgerctl hold L --tenant acme --subject user-17 --reason "case 88"
+  ledgerctl release L 57 --reason "case 88 closed"`,
+	}, "legal-hold", writer.Hold)
+}
+
+func newRestrictCommand() *cobra.Command {
+	return newControlCommand(&cobra.Command{
+		Use:     "restrict LEDGER (--subject S | --session S | --tenant T) --reason R",
+		Short:   "Hide payloads from every read until released",
+		Long:    `Hide the payloads in scope, and those that arrive in it later, until "release". Nothing is destroyed.`,
+		Example: `  ledgerctl restrict L --subject user-17 --reason "accuracy contested"`,
+	}, "restriction-request", writer.Restrict)
+}
+
+func newReleaseCommand() *cobra.Command {
+	var why reasonFlags
+	cmd := &cobra.Command{
+		Use:     "release LEDGER SEQ --reason R",
+		Short:   "End a hold or a restriction",
+		Long:    `End the hold or restriction of row SEQ. "controls" lists those in force.`,
+		Example: `  ledgerctl release L 57 --reason "case 88 closed"`,
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			seq, err := parseSeq(args[1])
+			if err != nil {
+				return err
+			}
+			return administer(cmd, args[0], func(ctx context.Context, w writer) (*chain.Entry, error) { return w.Release(ctx, seq, why.reason()) })
+		},
+	}
+	why.register(cmd, "released")
+	_ = cmd.MarkFlagRequired("reason") // the flag exists
+	return cmd
+}
+
+func newRetentionCommand() *cobra.Command {
+	var why reasonFlags
+	var tenant string
+	var given ledger.Retention
+	cmd := &cobra.Command{
+		Use:   "retention LEDGER [--floor DAYS] [--ceiling DAYS]",
+		Short: "Set how long a tenant's payloads must and may be kept",
+		Long: `Set a tenant's retention, in days from each call's own time. Nothing younger than
+the floor can be erased, and "expire" erases what is older than the ceiling.
+A bound that is not given stays as it is, and 0 removes one.`,
+		Example: "  ledgerctl retention L --tenant acme --floor 183 --ceiling 2192",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			tenant = cmp.Or(tenant, ledger.DefaultTenant)
+			rows, err := controlsOf(cmd, args[0], tenant)
+			if err != nil {
+				return err
+			}
+			if i := slices.IndexFunc(rows, func(r chain.Row) bool { return r.Kind == chain.KindRetention }); i >= 0 {
+				if !cmd.Flags().Changed("floor") {
+					given.FloorDays = rows[i].FloorDays
+				}
+				if !cmd.Flags().Changed("ceiling") {
+					given.CeilingDays = rows[i].CeilingDays
+				}
+			}
+			return administer(cmd, args[0], func(ctx context.Context, w writer) (*chain.Entry, error) {
+				return w.SetRetention(ctx, tenant, given, why.reason())
+			})
+		},
+	}
+	why.register(cmd, "retention-policy")
+	cmd.Flags().StringVar(&tenant, "tenant", "", "the tenant (default: the default tenant)")
+	cmd.Flags().Int64Var(&given.FloorDays, "floor", 0, "keep payloads at least this many `days`")
+	cmd.Flags().Int64Var(&given.CeilingDays, "ceiling", 0, "keep payloads at most this many `days`")
+	cmd.MarkFlagsOneRequired("floor", "ceiling")
+	return cmd
+}
+
+func newPolicyCommand() *cobra.Command {
+	var why reasonFlags
+	var level, path string
+	cmd := &cobra.Command{
+		Use:   "policy LEDGER --scrub LEVEL [--policy FILE]",
+		Short: "Change how later writes are scrubbed",
+		Long: `Record a new scrubbing level and redaction policy. Both replace the earlier ones,
+so give --policy again to keep it. What is stored already stays as it is.`,
+		Example: "  ledgerctl policy L --scrub pii --policy policy.yaml",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if why.Text != "" {
+				return fault.Refused("a policy row's payload is the policy: use --reason-code, or a comment in the file")
+			}
+			policy, err := readPolicy(path)
+			if err != nil {
+				return err
+			}
+			return administer(cmd, args[0], func(ctx context.Context, w writer) (*chain.Entry, error) {
+				return w.SetScrubbing(ctx, level, policy, why.reason())
+			})
+		},
+	}
+	why.register(cmd, "redaction-policy")
+	choiceFlag(cmd, &level, "scrub", "", "what is removed before storage", chain.ScrubSecrets, chain.ScrubPII)
+	cmd.Flags().StringVar(&path, "policy", "", "a redaction policy `file`")
+	_, _ = cmd.MarkFlagRequired("scrub"), cmd.Flags().MarkHidden("reason") // the flags exist
+	return cmd
+}
+
+// controlsOf lists what is in force for one tenant, or for all.
+func controlsOf(cmd *cobra.Command, arg, tenant string) (rows []chain.Row, err error) {
+	err = with(cmd, arg, openViewer, func(ctx context.Context, v viewer) (err error) {
+		rows, err = v.InForce(ctx, tenant)
+		return err
+	})
+	return append([]chain.Row{}, rows...), err
+}
+
+func newControlsCommand() *cobra.Command {
+	var tenant string
+	cmd := &cobra.Command{
+		Use:     "controls LEDGER",
+		Short:   "List the holds, restrictions, retention and deferred erasures in force",
+		Example: "  ledgerctl controls L --tenant acme",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			rows, err := controlsOf(cmd, args[0], tenant)
+			if err != nil {
+				return err
+			}
+			return report(cmd, rows, func(w io.Writer) {
+				if len(rows) == 0 {
+					fmt.Fprintln(w, "Nothing is in force.")
+					return
+				}
+				table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+				fmt.Fprintln(table, "SEQ\tSINCE\tACTOR\tWHAT")
+				for _, r := range rows {
+					fmt.Fprintf(table, "%d\t%s\t%s\t%s\n", r.Seq, r.RecordedAt.Format(time.DateTime), r.Actor, describeControl(&r))
+				}
+				_ = table.Flush() // into memory
+			})
+		},
+	}
+	cmd.Flags().StringVar(&tenant, "tenant", "", "only this tenant")
+	return cmd
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/home"
+	"github.com/ledgerctl/ledgerctl/internal/keystores"
+	"github.com/ledgerctl/ledgerctl/internal/textfile"
+	"github.com/ledgerctl/ledgerctl/ledger"
+	"github.com/ledgerctl/ledgerctl/redact"
+)
+
+func init() { register(groupRecord, newInitCommand) }
+
+const maxPolicySize = 16 << 20
+
+func readPolicy(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	policy, err := textfile.Read(path, maxPolicySize)
+	if err == nil {
+		_, err = redact.ParsePolicy(path, policy)
+	}
+	return policy, err
+}
+
+func newInitCommand() *cobra.Command {
+	var settings ledger.Settings
+	var keystore, policy string
+	cmd := &cobra.Command{
+		Use:   "init LEDGER",
+		Short: "Create a ledger",
+		Long: `Create a ledger and its first row. The private key is never in the ledger: by
+default it is a new file in $LEDGERCTL_HOME, or the user's config directory.
+Back that file up, because sealed payloads cannot be read without it.
+
+Save the public key now, and give it to whoever will verify.`,
+		Example: `  ledgerctl init L && ledgerctl key L > L.pub
+  ledgerctl init L --origin example.com/agents --scrub pii
+  ledgerctl init L --keystore 'vault://transit/sign?wrap=wrap' --sign commit`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if settings.Policy, err = readPolicy(policy); err != nil {
+				return err
+			}
+			if err := checkEmpty(args[0]); err != nil {
+				return err
+			}
+			options := ledgerOptions()
+			if keystore = cmp.Or(keystore, options.KeyStoreURI); keystore != "" {
+				if advice := keystores.Advice(keystore); advice != "" && settings.Sign == chain.SignRow {
+					notef(cmd, "%s", advice)
+				}
+				if err := checkOutside(keystore, args[0]); err != nil {
+					return err
+				}
+				if options.KeyStore, err = keystores.Open(cmd.Context(), keystore, true); err != nil {
+					return err
+				}
+				defer func() { err = cmp.Or(err, keystores.Close(options.KeyStore)) }()
+			}
+			create := func(cmd *cobra.Command, arg string) (*ledger.Ledger, error) {
+				store, err := openStore(cmd, arg)
+				if err != nil {
+					return nil, err
+				}
+				return ledger.Create(cmd.Context(), store, settings, options)
+			}
+			return with(cmd, args[0], create, func(ctx context.Context, l *ledger.Ledger) error { return reportCreated(ctx, cmd, l) })
+		},
+	}
+	cmd.Flags().StringVar(&settings.Origin, "origin", "", "the ledger's `name` for good, such as example.com/agents (default: a random one)")
+	cmd.Flags().StringVar(&keystore, "keystore", "", "`URI` of the key: file:PATH, vault://MOUNT/KEY?wrap=KEY or awskms:///KEY?wrap=KEY")
+	choiceFlag(cmd, &settings.Sign, "sign", chain.SignRow, "sign each row, or the last of each commit", chain.SignRow, chain.SignCommit)
+	choiceFlag(cmd, &settings.Payloads, "payloads", chain.PayloadsSealed, "how bodies are kept", chain.PayloadsSealed, chain.PayloadsClear, chain.PayloadsNone)
+	choiceFlag(cmd, &settings.Scrub, "scrub", chain.ScrubSecrets, "what is removed before storage", chain.ScrubSecrets, chain.ScrubPII)
+	cmd.Flags().StringVar(&policy, "policy", "", "a redaction policy `file`, recorded in the ledger")
+	return cmd
+}
+
+// checkEmpty keeps a ledger's files from landing among others.
+func checkEmpty(path string) error {
+	entries, _ := os.ReadDir(path) // any failure comes up again in creating
+	has := func(names ...string) func(os.DirEntry) bool {
+		return func(e os.DirEntry) bool { return slices.Contains(names, e.Name()) }
+	}
+	if slices.ContainsFunc(entries, has("checkpoint")) {
+		return fault.Refused("%s already holds a ledger", path)
+	}
+	// These are a file system's own, or left by an init that failed.
+	leftovers := has("lost+found", ".DS_Store", "lock", "rows", "payloads", "keyring", "intents", "cache", ".gitignore", ".gitattributes")
+	if entries = slices.DeleteFunc(entries, leftovers); len(entries) > 0 {
+		return fault.Refused("%s is not empty (it has %s): a ledger needs a directory of its own", path, entries[0].Name())
+	}
+	return nil
+}
+
+// checkOutside refuses a private key file inside the ledger, which is copied
+// and handed to auditors.
+func checkOutside(keystore, dir string) error {
+	path, isFile := strings.CutPrefix(keystore, "file:")
+	path, _ = filepath.Abs(path)
+	dir, _ = filepath.Abs(dir)
+	if inside, err := filepath.Rel(dir, path); isFile && err == nil && filepath.IsLocal(inside) {
+		return fault.Refused("the private key must not be kept inside the ledger")
+	}
+	return nil
+}
+
+func reportCreated(ctx context.Context, cmd *cobra.Command, l *ledger.Ledger) error {
+	status, err := l.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if displaced, err := home.Start(status.Key); err != nil {
+		notef(cmd, "warning: the key could not be remembered, so verify will need --key: %v", err)
+	} else if len(displaced) > 0 {
+		notef(cmd, "warning: another ledger had the origin %s; it now verifies only with --key %s", status.Origin, displaced[0])
+	}
+	return report(cmd, status, func(w io.Writer) {
+		fmt.Fprintf(w, "Created %s (sign %s, payloads %s, scrub %s).\nIts public key, for whoever verifies it:\n%s\n", l.Source(), status.Sign, status.Payloads, status.Scrub, status.Key)
+	})
+}

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/term"
+)
+
+func init() { register(groupRead, newCatCommand, newListCommand) }
+
+func newCatCommand() *cobra.Command {
+	var out outFlag
+	var selection filterFlags
+	cmd := &cobra.Command{
+		Use:   "cat LEDGER",
+		Short: "Print the entries, byte for byte",
+		Long:  "Print the entries in order, one line of canonical JSON each. It verifies nothing.",
+		Example: `  ledgerctl cat L --out rows.jsonl
+  ledgerctl cat L --tenant acme | jq .row.model`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return out.write(cmd, func(w io.Writer) error {
+				return eachRow(cmd, args[0], &selection, 0, func(e *chain.Entry) error {
+					_, err := fmt.Fprintf(w, "%s\n", e.Line)
+					return err
+				})
+			})
+		},
+	}
+	out.register(cmd)
+	selection.register(cmd)
+	return cmd
+}
+
+func eachRow(cmd *cobra.Command, arg string, selection *filterFlags, limit int, visit func(*chain.Entry) error) error {
+	filter, err := selection.filter()
+	if err != nil {
+		return err
+	}
+	return with(cmd, arg, openViewer, func(ctx context.Context, v viewer) error {
+		for e, err := range v.Rows(ctx, filter) {
+			if err == nil {
+				err = visit(e)
+			}
+			if limit--; err != nil || limit == 0 {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func newListCommand() *cobra.Command {
+	var selection filterFlags
+	var limit uint
+	cmd := &cobra.Command{
+		Use:   "list LEDGER",
+		Short: "List rows in a table",
+		Long:  "List rows in a table, or with --json one row to a line. Times are UTC, and a dash is unknown.",
+		Example: `  ledgerctl list L --tenant acme --outcome error
+  ledgerctl list L --from 2026-03-01 --to 2026-03-31 --model gpt-4o
+  ledgerctl list L --reverse --limit 20`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if wantJSON(cmd) {
+				return new(outFlag).write(cmd, func(w io.Writer) error {
+					return eachRow(cmd, args[0], &selection, int(limit), func(e *chain.Entry) error { return writeJSON(w, e.Row) })
+				})
+			}
+			table, rows := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0), 0
+			err := eachRow(cmd, args[0], &selection, int(limit), func(e *chain.Entry) error {
+				if rows++; rows == 1 {
+					fmt.Fprintln(table, "SEQ\tTIME\tKIND\tTENANT\tSESSION\tWHAT\tOUTCOME\tIN\tOUT\tMS")
+				}
+				_, err := fmt.Fprintln(table, strings.Join(listCells(&e.Row), "\t"))
+				if rows%10000 == 0 { // a table holds its rows until it is flushed
+					err = table.Flush()
+				}
+				return err
+			})
+			if rows == 0 && err == nil {
+				notef(cmd, "No rows match.")
+			}
+			return cmp.Or(table.Flush(), err)
+		},
+	}
+	selection.register(cmd)
+	cmd.Flags().BoolVar(&selection.Reverse, "reverse", false, "newest first")
+	cmd.Flags().UintVar(&limit, "limit", 0, "at most this many rows")
+	return cmd
+}
+
+func listCells(r *chain.Row) []string {
+	var in, out, latency string
+	if r.Usage != nil {
+		in, out = strconv.FormatInt(r.Usage.InputTokens, 10), strconv.FormatInt(r.Usage.OutputTokens, 10)
+	}
+	if r.LatencyMs != nil {
+		latency = strconv.FormatInt(*r.LatencyMs, 10)
+	}
+	cells := []string{
+		strconv.FormatInt(r.Seq, 10), r.Time().Format(time.DateTime), string(r.Kind), r.TenantID, r.SessionID,
+		cmp.Or(r.Model, r.Event, r.ReasonCode, r.Origin), r.Outcome, in, out, latency,
+	}
+	for i, cell := range cells {
+		cells[i] = cmp.Or(term.Line(cell), "-")
+	}
+	return cells
+}

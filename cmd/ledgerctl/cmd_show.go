@@ -1,0 +1,127 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+func init() { register(groupRead, newShowCommand) }
+
+// shown has the payload twice: as text to read, and exactly, in base64.
+type shown struct {
+	Row      chain.Row             `json:"row"`
+	Hash     chain.Digest          `json:"hash"`
+	Withheld *ledger.WithheldError `json:"withheld,omitempty"`
+	Status   string                `json:"status,omitempty"`
+	Text     map[string]string     `json:"text,omitempty"`
+	Payload  *ledger.Payload       `json:"payload,omitempty"`
+}
+
+var partNames = []string{"request", "response", "content", "metadata", "policy"}
+
+func payloadParts(p *ledger.Payload) map[string][]byte {
+	return map[string][]byte{"request": p.Request.Body, "response": p.Response.Body, "content": p.Content, "metadata": p.Metadata, "policy": p.Policy}
+}
+
+func newShowCommand() *cobra.Command {
+	var out outFlag
+	var part string
+	cmd := &cobra.Command{
+		Use:   "show LEDGER SEQ",
+		Short: "Show a row with its payload",
+		Long: `Show a row and its payload, which is checked against the row. A sealed payload
+needs the keystore. One that is erased or restricted is shown as such.`,
+		Example: `  ledgerctl show L 42
+  ledgerctl show L 42 --part request --out request.json`,
+		Args: cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			seq, err := parseSeq(args[1])
+			if err != nil {
+				return err
+			}
+			if part != "" && !slices.Contains(partNames, part) {
+				return fault.Refused("--part must be one of: %s", strings.Join(partNames, ", "))
+			}
+			return with(cmd, args[0], openViewer, func(ctx context.Context, v viewer) error {
+				e, err := v.Entry(ctx, seq)
+				if err != nil {
+					return err
+				}
+				result := shown{Row: e.Row, Hash: e.Hash, Text: map[string]string{}}
+				result.Payload, err = v.Payload(ctx, e)
+				if result.Withheld, _ = errors.AsType[*ledger.WithheldError](err); result.Withheld != nil && part == "" {
+					result.Status = result.Withheld.Error()
+				} else if err != nil {
+					return err
+				}
+				if result.Payload != nil {
+					for name, data := range payloadParts(result.Payload) {
+						if len(data) > 0 {
+							result.Text[name] = string(data)
+						}
+					}
+				}
+				switch {
+				case part != "":
+					return out.emit(cmd, []byte(result.Text[part]), result)
+				case out.path != "":
+					return out.write(cmd, func(w io.Writer) error { return writeJSON(w, result) })
+				}
+				return report(cmd, result, result.print)
+			})
+		},
+	}
+	out.register(cmd)
+	choiceFlag(cmd, &part, "part", "", "print only this part of the payload, byte for byte", partNames...)
+	return cmd
+}
+
+func (s shown) print(w io.Writer) {
+	canonical, _ := s.Row.MarshalJSON() // it was parsed from this form
+	var row bytes.Buffer
+	_ = json.Indent(&row, canonical, "", "  ")
+	fmt.Fprintf(w, "row %d, hash %s\n%s\n", s.Row.Seq, s.Hash, &row)
+	p := s.Payload
+	if p == nil {
+		fmt.Fprintf(w, "\npayload: %s\n", cmp.Or(s.Status, "none"))
+		return
+	}
+	if p.Subject != "" {
+		fmt.Fprintf(w, "\nsubject: %q\n", p.Subject)
+	}
+	section := func(name string, header http.Header, reconstructed bool, notes ...string) {
+		if notes = slices.DeleteFunc(notes, func(note string) bool { return note == "" }); reconstructed {
+			notes = append(notes, "(reconstructed from parsed JSON)")
+		}
+		if len(notes) == 0 && s.Text[name] == "" {
+			return
+		}
+		fmt.Fprintf(w, "\n--- %s\n", strings.Join(append([]string{name}, notes...), " "))
+		for _, key := range slices.Sorted(maps.Keys(header)) {
+			fmt.Fprintf(w, "%s: %s\n", key, strings.Join(header[key], ", "))
+		}
+		if s.Text[name] != "" {
+			fmt.Fprintln(w, strings.TrimRight(strings.ReplaceAll(s.Text[name], "\r\n", "\n"), "\n"))
+		}
+	}
+	section("request", p.Request.Header, p.Request.Reconstructed, p.Request.Method, p.Request.URL, p.Request.Fingerprint)
+	section("response", p.Response.Header, p.Response.Reconstructed, p.Response.Failure, p.Response.Fingerprint)
+	for _, name := range partNames[2:] {
+		section(name, nil, false)
+	}
+}
