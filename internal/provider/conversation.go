@@ -192,10 +192,11 @@ func (t *transcript) walk(n node, role string) {
 	case n.FunctionResponse != nil:
 		r := n.FunctionResponse
 		t.add(Message{Role: "tool", Kind: KindToolResult, Tool: r.Name, CallID: r.ID, Text: string(r.Response)})
-	case role == "tool" && len(n.Parts) == 0 || strings.HasSuffix(n.Type, "tool_result") || strings.HasSuffix(n.Type, "_output"):
+	case role == "tool" && len(n.Parts) == 0 || strings.HasSuffix(n.Type, "tool_result") || strings.HasSuffix(n.Type, "_output") ||
+		n.Type == "tool_call_response":
 		t.add(Message{
-			Role: "tool", Kind: KindToolResult, Tool: n.Name, CallID: cmp.Or(n.ToolCallID, n.ToolUseID, n.CallID),
-			Text: cmp.Or(flatten(n.Content), string(n.Output)),
+			Role: "tool", Kind: KindToolResult, Tool: n.Name, CallID: cmp.Or(n.ToolCallID, n.ToolUseID, n.CallID, n.ID),
+			Text: cmp.Or(flatten(n.Content), string(n.Output), string(n.Response)),
 		})
 	case n.Function != nil || n.FunctionCall != nil || strings.HasSuffix(n.Type, "tool_use") || strings.HasSuffix(n.Type, "_call"):
 		t.add(n.toolCall())
