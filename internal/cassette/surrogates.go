@@ -38,12 +38,12 @@ func appendQuoted(dst []byte, s string) []byte {
 	return append(dst, '"')
 }
 
-// bodyText is a JSON string decoded without loss.
-type bodyText []byte
+// Text is a JSON string decoded without loss.
+type Text []byte
 
 var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.`)
 
-func (t *bodyText) UnmarshalJSON(quoted []byte) (err error) {
+func (t *Text) UnmarshalJSON(quoted []byte) (err error) {
 	if string(quoted) == "null" {
 		return nil
 	}

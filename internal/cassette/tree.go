@@ -129,7 +129,7 @@ func nextToken(decoder *jsontext.Decoder) (jsontext.Kind, string, error) {
 		token, err := decoder.ReadToken()
 		return token.Kind(), token.String(), err
 	}
-	var text bodyText
+	var text Text
 	quoted, err := decoder.ReadValue()
 	if err == nil {
 		err = text.UnmarshalJSON(quoted)

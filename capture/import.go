@@ -1,0 +1,242 @@
+package capture
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/textfile"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+// maxWholeFile bounds the files that are read into memory.
+const maxWholeFile = 512 << 20
+
+// ImportOptions say whose calls a file holds, and how to read it.
+type ImportOptions struct {
+	// Tenant and Subject apply to every call that does not name its own.
+	Tenant, Subject string
+	// Session replaces the file's name wherever ids are derived from it.
+	Session string
+	// Mapping, if set, reads the file as a CSV or JSONL log.
+	Mapping *Mapping
+	// DryRun checks the file against the ledger and stores nothing.
+	DryRun bool
+	// Progress, if set, hears how much of the work on a mapped log is done.
+	Progress func(done, total int64)
+}
+
+// Imported accounts for one file: Records is always Added plus Duplicates.
+type Imported struct {
+	File string `json:"file"`
+	// Format is vcrpy, go-vcr, har, otlp, platonic, csv or jsonl.
+	Format string `json:"format"`
+	// Session is set when the whole file went into one.
+	Session string `json:"session,omitempty"`
+
+	Records    int64 `json:"records"`
+	Added      int64 `json:"added"`
+	Duplicates int64 `json:"duplicates"`
+	// Erased counts the duplicates whose payloads were erased, and stay so.
+	Erased int64 `json:"erased,omitempty"`
+	// Skipped counts what stands for no call of its own: titles and empty rows
+	// in a log, and spans that repeat a call.
+	Skipped int64 `json:"skipped,omitempty"`
+	// Reconstructed counts the calls with a body that is not the bytes sent.
+	Reconstructed int64 `json:"reconstructed,omitempty"`
+
+	// Totals over the file's calls, duplicates included, to set against the source.
+	InputTokens  int64 `json:"inputTokens"`
+	OutputTokens int64 `json:"outputTokens"`
+	UnknownUsage int64 `json:"unknownUsage"`
+	CostMicros   int64 `json:"costMicros,omitempty"`
+
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Import stores the calls in a file, whose format it tells from the content.
+// The last element of name gives the session's id; the rest is only used in
+// messages.
+//
+// The whole file is checked first: after an error that matches
+// [ledger.ErrRefused], none of it is stored. Importing a file again adds
+// nothing, so it is also the way to go on after any other error.
+func Import(ctx context.Context, l *ledger.Ledger, name string, file io.Reader, options ImportOptions) (*Imported, error) {
+	im := &importer{ledger: l, options: options, result: Imported{File: name}}
+	if err := im.run(ctx, file); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return &im.result, nil
+}
+
+type importer struct {
+	ledger  *ledger.Ledger
+	options ImportOptions
+	result  Imported
+}
+
+func (im *importer) run(ctx context.Context, file io.Reader) error {
+	if im.options.Mapping != nil {
+		return im.mappedLog(ctx, file)
+	}
+	const headSize = 64 << 10
+	text := bufio.NewReaderSize(textfile.NewReader(file), headSize)
+	head, err := text.Peek(headSize)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return fault.Refused("%w", err)
+	}
+	if err := refuseNonText(head); err != nil {
+		return err
+	}
+	whole, err := readWhole(text)
+	if err != nil {
+		return err
+	}
+	switch firstKnownMember(whole) {
+	case "log":
+		return im.archive(ctx, whole)
+	case "resourceSpans", "batches", "trace", "result":
+		return im.traces(ctx, whole)
+	case "sessionId":
+		return fault.Refused("it looks like calls in ledgerctl's own form: use append, or --map if it is another log")
+	case "":
+		if start := bytes.TrimSpace(head); len(start) > 0 && (start[0] == '{' || start[0] == '[') {
+			return errUnknownFormat
+		}
+	}
+	return im.cassette(ctx, whole)
+}
+
+var errUnknownFormat = fault.Refused("it is not a vcrpy or go-vcr cassette, a HAR archive, OTLP traces or a Platonic run; " +
+	"for a CSV or JSONL log, give --map")
+
+func refuseNonText(head []byte) error {
+	switch {
+	case len(bytes.TrimSpace(head)) == 0:
+		return fault.Refused("the file is empty")
+	case bytes.HasPrefix(head, []byte("\x1f\x8b")), bytes.HasPrefix(head, []byte("PK\x03\x04")), bytes.HasPrefix(head, []byte("\x28\xb5\x2f\xfd")):
+		return fault.Refused("the file is compressed; unpack it first")
+	case bytes.HasPrefix(head, []byte("version https://git-lfs")):
+		return fault.Refused("the file is a Git LFS pointer; run git lfs pull")
+	case bytes.IndexByte(head[:min(len(head), 8)], 0) >= 0:
+		return fault.Refused("the file is not UTF-8 text, nor UTF-16 with a byte-order mark")
+	}
+	return nil
+}
+
+func readWhole(r io.Reader) ([]byte, error) {
+	whole, err := io.ReadAll(io.LimitReader(r, maxWholeFile+1))
+	if err != nil {
+		return nil, fault.Refused("%w", err)
+	} else if len(whole) > maxWholeFile {
+		return nil, fault.Refused("it is larger than the limit of 512 MiB; split it")
+	}
+	return whole, nil
+}
+
+// firstKnownMember returns the top-level name that tells what a JSON file is.
+func firstKnownMember(file []byte) string {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(file), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	if token, err := decoder.ReadToken(); err != nil || token.Kind() != '{' {
+		return ""
+	}
+	for decoder.PeekKind() == '"' {
+		token, err := decoder.ReadToken()
+		if err != nil {
+			break
+		}
+		switch name := token.String(); name {
+		case "log", "trace", "result":
+			if decoder.PeekKind() == '{' {
+				return name
+			}
+		case "interactions", "resourceSpans", "batches", "sessionId":
+			return name
+		}
+		if decoder.SkipValue() != nil {
+			break
+		}
+	}
+	return ""
+}
+
+// placedCalls are calls, each with its place in the file.
+type placedCalls struct {
+	calls  []ledger.Record
+	places []string
+}
+
+func (p *placedCalls) add(call ledger.Call, place string) {
+	p.calls, p.places = append(p.calls, call), append(p.places, place)
+}
+
+func (p *placedCalls) call(i int) ledger.Call { return p.calls[i].(ledger.Call) }
+
+// submit stores the calls in one commit, or only asks what would happen.
+func (im *importer) submit(ctx context.Context, p *placedCalls, store bool) ([]ledger.Ack, error) {
+	submit := im.ledger.Check
+	if store {
+		submit = im.ledger.AppendAll
+	}
+	acks, err := submit(ctx, p.calls...)
+	if refused, ok := errors.AsType[*ledger.RecordError](err); ok {
+		err = fmt.Errorf("%s: %w", p.places[refused.Index], refused.Err)
+	}
+	return acks, err
+}
+
+func (r *Imported) count(p *placedCalls, acks []ledger.Ack) {
+	for i, ack := range acks {
+		call := p.call(i)
+		r.Records++
+		if ack.Duplicate {
+			r.Duplicates++
+		} else {
+			r.Added++
+		}
+		if ack.Erased {
+			r.Erased++
+		}
+		if call.Request.Reconstructed || call.Response.Reconstructed {
+			r.Reconstructed++
+		}
+		if call.CostMicros != nil {
+			r.CostMicros += *call.CostMicros
+		}
+		if call.Usage == nil {
+			r.UnknownUsage++
+		} else {
+			r.InputTokens += call.Usage.InputTokens
+			r.OutputTokens += call.Usage.OutputTokens
+		}
+	}
+}
+
+func (r *Imported) note(format string, args ...any) {
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+}
+
+// couldBe reports whether a row agrees with a call. Once a payload is erased,
+// this is all that tells the same call from another under the same identity.
+func couldBe(row *chain.Row, call ledger.Call) bool {
+	sameUsage := row.Usage == nil && call.Usage == nil || row.Usage != nil && call.Usage != nil &&
+		row.Usage.InputTokens == call.Usage.InputTokens && row.Usage.OutputTokens == call.Usage.OutputTokens
+	sameLatency := (row.LatencyMs == nil) == (call.LatencyMs == nil) && (row.LatencyMs == nil || *row.LatencyMs == *call.LatencyMs)
+	return sameUsage && sameLatency && row.Model == call.Model && row.ServedModel == call.ServedModel &&
+		row.HTTPStatus == call.HTTPStatus && row.OccurredAt.Sub(call.OccurredAt).Abs() < time.Millisecond
+}
+
+func milliseconds(d *time.Duration) *int64 {
+	if d == nil {
+		return nil
+	}
+	return new(d.Round(time.Millisecond).Milliseconds())
+}
