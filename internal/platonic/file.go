@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	sj "github.com/ledgerctl/ledgerctl/internal/strictjson"
@@ -50,6 +51,9 @@ type Margin struct {
 	Before string `json:"before,omitempty"`
 	After  string `json:"after,omitempty"`
 }
+
+// Valid reports whether the margin is white space alone.
+func (m Margin) Valid() bool { return strings.Trim(m.Before+m.After, whitespace) == "" }
 
 // Read reads a whole file and replays it. Any error is a refusal that names
 // the line; it wraps a [*run.Rejection] if a rule of the run was broken.

@@ -1,0 +1,184 @@
+package runlog
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/bytediff"
+	"github.com/ledgerctl/ledgerctl/ledger"
+	"github.com/ledgerctl/ledgerctl/redact"
+)
+
+// A Difference is the first event at which two sessions part.
+type Difference struct {
+	Tenant  string `json:"tenantId"`
+	Session string `json:"sessionId"`
+	// Seq and OtherSeq are the event's row in each ledger, or 0 where it is missing.
+	Seq      int64                `json:"seq,omitempty"`
+	OtherSeq int64                `json:"otherSeq,omitempty"`
+	Detail   string               `json:"detail"`
+	Content  *bytediff.Difference `json:"content,omitempty"`
+}
+
+// String is one line that is safe to print.
+func (d Difference) String() string { return fmt.Sprintf("session %q: %s", d.Session, d.Detail) }
+
+// CompareEvents returns the first difference in each pair of sessions. Sessions
+// pair by id, and those left over in the order in which they began. Clock
+// times, run ids, key order and the names of scrubbing tokens are ignored. Of an
+// event whose content is erased or was not retained, only the name is compared.
+func CompareEvents(ctx context.Context, a, b Source, filter ledger.Filter) ([]Difference, error) {
+	filter = ledger.Filter{Tenant: filter.Tenant, Session: filter.Session, Kind: chain.KindEvent}
+	ours, err := eventSessions(ctx, a, filter)
+	if err != nil {
+		return nil, err
+	}
+	theirs, err := eventSessions(ctx, b, filter)
+	if err != nil {
+		return nil, err
+	}
+	var differences []Difference
+	for _, pair := range pairSessions(ours, theirs) {
+		first, err := FromEntries(ctx, a, pair[0])
+		if err != nil {
+			return nil, err
+		}
+		second, err := FromEntries(ctx, b, pair[1])
+		if err != nil {
+			return nil, err
+		}
+		if d := firstDifference(first, second); d != nil {
+			differences = append(differences, *d)
+		}
+	}
+	return differences, nil
+}
+
+type sessions struct {
+	inOrder []sessionID
+	entries map[sessionID][]*chain.Entry
+}
+
+func eventSessions(ctx context.Context, r Source, filter ledger.Filter) (sessions, error) {
+	s := sessions{entries: map[sessionID][]*chain.Entry{}}
+	for e, err := range r.Rows(ctx, filter) {
+		if err != nil {
+			return s, err
+		}
+		if isRecorderMark(e.Event) { // it names the process, not what the agent did
+			continue
+		}
+		id := sessionID{e.TenantID, e.SessionID}
+		if s.entries[id] == nil {
+			s.inOrder = append(s.inOrder, id)
+		}
+		s.entries[id] = append(s.entries[id], e)
+	}
+	return s, nil
+}
+
+func pairSessions(ours, theirs sessions) (pairs [][2][]*chain.Entry) {
+	spare := slices.DeleteFunc(theirs.inOrder, func(id sessionID) bool { return ours.entries[id] != nil })
+	for _, id := range ours.inOrder {
+		other := theirs.entries[id]
+		if other == nil && len(spare) > 0 {
+			other, spare = theirs.entries[spare[0]], spare[1:]
+		}
+		pairs = append(pairs, [2][]*chain.Entry{ours.entries[id], other})
+	}
+	for _, id := range spare {
+		pairs = append(pairs, [2][]*chain.Entry{nil, theirs.entries[id]})
+	}
+	return pairs
+}
+
+// identity is the ledger's: the run's events share one numbering, and each
+// other name has its own. How the numberings interleave is not compared.
+func (s *step) identity() eventID {
+	if s.ofRun() {
+		return eventID{number: s.entry.EventSeq}
+	}
+	return eventID{s.entry.Event, s.entry.EventSeq}
+}
+
+func (s *step) String() string {
+	return fmt.Sprintf("%s %d (row %d)", bytediff.Printable(s.entry.Event), s.entry.EventSeq, s.entry.Seq)
+}
+
+func firstDifference(a, b *Run) *Difference {
+	unmatched := map[eventID]*step{}
+	for _, s := range b.steps {
+		unmatched[s.identity()] = s
+	}
+	ourTokens, theirTokens := tokenNames{}, tokenNames{}
+	for _, s := range a.steps {
+		d := &Difference{Tenant: a.Tenant, Session: a.Session, Seq: s.entry.Seq}
+		other := unmatched[s.identity()]
+		if other == nil {
+			d.Detail = fmt.Sprintf("event %s is missing from the other ledger", s)
+			return d
+		}
+		delete(unmatched, s.identity())
+		if d.OtherSeq = other.entry.Seq; s.entry.Event != other.entry.Event {
+			d.Detail = fmt.Sprintf("event %s is %s in the other ledger", s, other)
+			return d
+		}
+		if !s.retained() || !other.retained() {
+			continue
+		}
+		if d.Content = bytediff.First(ourTokens.rename(s.essence()), theirTokens.rename(other.essence())); d.Content != nil {
+			d.Detail = fmt.Sprintf("event %s differs from row %d of the other ledger at %s: %s against %s",
+				s, d.OtherSeq, d.Content.Place(), d.Content.Want, d.Content.Got)
+			return d
+		}
+	}
+	for _, s := range b.steps {
+		if unmatched[s.identity()] != nil {
+			return &Difference{Tenant: b.Tenant, Session: b.Session, OtherSeq: s.entry.Seq,
+				Detail: fmt.Sprintf("event %s is only in the other ledger", s)}
+		}
+	}
+	return nil
+}
+
+// retained is false where there was content, and at most its fingerprint is left.
+func (s *step) retained() bool { return s.withheld == nil && s.payload.Response.Fingerprint == "" }
+
+// essence is a step's content in one spelling, without its time and run id.
+func (s *step) essence() []byte {
+	const anyRun = "run"
+	if s.record.Event != nil {
+		record := s.record
+		record.OccurredAtMs, record.RunID = 0, anyRun
+		text, _ := record.MarshalJSON() // what was decoded can be encoded
+		return text
+	}
+	content := jsontext.Value(bytes.Clone(s.payload.Content))
+	if content.Format(jsontext.ReorderRawObjects(true)) != nil {
+		return s.payload.Content
+	}
+	ownID, _ := jsontext.AppendQuote([]byte(`"run_id":`), s.entry.SessionID)
+	return bytes.ReplaceAll(content, ownID, []byte(`"run_id":"`+anyRun+`"`))
+}
+
+// tokenNames numbers a session's scrubbing tokens in order of appearance, since
+// each ledger keys them differently.
+type tokenNames map[string]int
+
+func (names tokenNames) rename(text []byte) (renamed []byte) {
+	done := 0
+	for _, span := range redact.FindTokens(text) {
+		token := text[span[0]:span[1]]
+		if names[string(token)] == 0 {
+			names[string(token)] = len(names) + 1
+		}
+		kindEnd := span[0] + bytes.LastIndexByte(token, '_')
+		renamed, done = fmt.Appendf(renamed, "%s#%d]", text[done:kindEnd], names[string(token)]), span[1]
+	}
+	return append(renamed, text[done:]...)
+}
