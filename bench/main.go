@@ -1,0 +1,108 @@
+// Bench runs ledgerctl beside Tessera and a plain baseline, on the same rows
+// and interleaved, and prints medians and ratios.
+//
+//	go run .          the comparison
+//	go run . -scale   one million rows against ten million
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"text/tabwriter"
+	"time"
+)
+
+var (
+	rounds   = flag.Int("rounds", 5, "times to run each measurement")
+	duration = flag.Duration("time", time.Second, "length of one append measurement")
+	rows     = flag.Int("rows", 200_000, "rows to verify; with -scale, the smaller size (default one million)")
+	only     = flag.String("only", "", "run only the work that matches this regular expression")
+	scale    = flag.Bool("scale", false, "compare a ledger with one ten times as large")
+	traffic  = flag.String("traffic", "", "a folder of recordings, to measure their size on disk")
+	scratch  = flag.String("dir", "", "where to write (default: the temporary directory); it must be a real disk")
+
+	ctx = context.Background()
+)
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
+// A contest is one line of the result.
+type contest struct {
+	work, unit, peer string
+	ours, theirs     func() float64
+	target           float64 // the least ratio; of theirs to ours if lowerWins
+	lowerWins        bool
+}
+
+func main() {
+	flag.Parse()
+	if flag.Arg(0) == "step" {
+		scaleStep(flag.Args()[1:])
+		return
+	}
+	*scratch = must(os.MkdirTemp(*scratch, "ledgerctl-bench-"))
+	defer func() { check(os.RemoveAll(*scratch)) }()
+	fmt.Printf("%s, %s/%s, %d cores\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	if *scale {
+		compareScale()
+		return
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "WORK\tUNIT\tLEDGERCTL\tPEER\tTHEIRS\tRATIO\tTARGET")
+	for _, c := range contests() {
+		if regexp.MustCompile(*only).MatchString(c.work) {
+			fmt.Fprintln(table, c.run())
+		}
+	}
+	check(table.Flush())
+}
+
+func (c contest) run() string {
+	log.Print(c.work)
+	var ours, theirs []float64
+	for range *rounds {
+		runtime.GC()
+		if ours = append(ours, c.ours()); c.theirs != nil {
+			runtime.GC()
+			theirs = append(theirs, c.theirs())
+		}
+	}
+	line := fmt.Sprintf("%s\t%s\t%.0f\t", c.work, c.unit, median(ours))
+	if c.theirs == nil {
+		return line + "\t\t\t"
+	}
+	ratio := median(ours) / median(theirs)
+	if c.lowerWins {
+		ratio = 1 / ratio
+	}
+	line += fmt.Sprintf("%s\t%.0f\t%.2fx\t", c.peer, median(theirs), ratio)
+	switch {
+	case c.target == 0:
+		return line
+	case ratio < c.target:
+		return line + fmt.Sprintf("%gx MISSED", c.target)
+	}
+	return line + fmt.Sprintf("%gx met", c.target)
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+func tempDir() string { return must(os.MkdirTemp(*scratch, "")) }
