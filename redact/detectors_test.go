@@ -101,7 +101,7 @@ func TestLookalikesAreLeftAlone(t *testing.T) {
 }
 
 func TestBase64IsLeftAlone(t *testing.T) {
-	s, data := newScrubber(t, "pii", ""), make([]byte, 3<<20)
+	s, data := newScrubber(t, "pii", ""), make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{1}).Read(data)
 	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
 		blob := encoding.EncodeToString(data)

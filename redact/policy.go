@@ -74,7 +74,11 @@ func ParsePolicy(name string, data []byte) (*Policy, error) {
 	if err := decoder.Decode(&file); errors.Is(err, io.EOF) {
 		return nil, fault.Refused("%s: the policy is empty: it needs `rules` or `except`", name)
 	} else if err != nil {
-		return nil, fault.Refused("%s: %s", name, explainYAML(err))
+		hint := ""
+		if bytes.ContainsRune(data, '\u00a0') {
+			hint = " (the file holds a no-break space, which YAML does not take for a space)"
+		}
+		return nil, fault.Refused("%s: %s%s", name, explainYAML(err), hint)
 	}
 	if err := decoder.Decode(new(yaml.Node)); !errors.Is(err, io.EOF) {
 		return nil, fault.Refused("%s: a policy is one YAML document, but more follows the first", name)
@@ -98,6 +102,7 @@ func explainYAML(err error) string {
 		"not found in type redact.policyFile", "is unknown: use rules or except",
 		"not found in type redact.ruleEntry", "is unknown: use name, patterns, words or paths",
 		"not found in type redact.exceptions", "is unknown: use values, patterns or paths",
+		"that cannot start any token", "that YAML does not allow here, such as a tab or a backtick",
 		"into []yaml.Node", "as a list", "into []redact.ruleEntry", "as a list of rules",
 		"into redact.policyFile", "as a policy", "into redact.ruleEntry", "as a rule", "into redact.exceptions", "as exceptions",
 	).Replace(err.Error())

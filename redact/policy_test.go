@@ -55,6 +55,8 @@ func TestPolicyErrors(t *testing.T) {
 	for policy, want := range map[string]string{
 		"":                                           "empty",
 		"rule: []":                                   "line 1: field rule is unknown: use rules or except",
+		"rules:\n\t- name: a":                        "such as a tab",
+		"rules:\u00a0[]":                             "no-break space",
 		"rules: [":                                   "line 1",
 		"rules: []\n---\na: 1":                       "one YAML document",
 		"rules:\n- words: [a]":                       "rule 1 has no name",

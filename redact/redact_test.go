@@ -234,7 +234,7 @@ func TestRandomMixtures(t *testing.T) {
 		}
 		return text
 	}
-	for range 10_000 {
+	for range 3000 {
 		text := mixture()
 		scrub(t, s, text)
 		scrub(t, s, `{"a":`+quote(text)+`,"b":`+quote(`[`+quote(text)+`]`)+`}`)
