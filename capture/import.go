@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -19,6 +20,15 @@ import (
 
 // maxWholeFile bounds the files that are read into memory.
 const maxWholeFile = 512 << 20
+
+// ImportTarget is where an import goes: a [*ledger.Ledger], or a client of one.
+type ImportTarget interface {
+	AppendAll(ctx context.Context, records ...ledger.Record) ([]ledger.Ack, error)
+	Check(ctx context.Context, records ...ledger.Record) ([]ledger.Ack, error)
+	Rows(ctx context.Context, filter ledger.Filter) iter.Seq2[*chain.Entry, error]
+	Entry(ctx context.Context, seq int64) (*chain.Entry, error)
+	Payload(ctx context.Context, e *chain.Entry) (*ledger.Payload, error)
+}
 
 // ImportOptions say whose calls a file holds, and how to read it.
 type ImportOptions struct {
@@ -69,7 +79,7 @@ type Imported struct {
 // The whole file is checked first: after an error that matches
 // [ledger.ErrRefused], none of it is stored. Importing a file again adds
 // nothing, so it is also the way to go on after any other error.
-func Import(ctx context.Context, l *ledger.Ledger, name string, file io.Reader, options ImportOptions) (*Imported, error) {
+func Import(ctx context.Context, l ImportTarget, name string, file io.Reader, options ImportOptions) (*Imported, error) {
 	im := &importer{ledger: l, options: options, result: Imported{File: name}}
 	if err := im.run(ctx, file); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
@@ -78,7 +88,7 @@ func Import(ctx context.Context, l *ledger.Ledger, name string, file io.Reader, 
 }
 
 type importer struct {
-	ledger  *ledger.Ledger
+	ledger  ImportTarget
 	options ImportOptions
 	result  Imported
 }

@@ -170,15 +170,30 @@ func (im *importer) name(ctx context.Context) (string, error) {
 	if name == "" || name == "." || name == "-" {
 		return withheld, nil
 	}
-	scrubber, err := im.ledger.Scrubber(ctx)
+	scrubbed, err := im.wouldScrub(ctx, name)
 	if err != nil {
 		return "", err
 	}
-	scrubbed, err := scrubber.Scrub([]byte(name))
-	if err != nil || len(scrubbed.Edits) > 0 || redact.CheckID(name) != nil || strings.Contains(name, "@") || strings.Contains(name, "%40") ||
+	if scrubbed || redact.CheckID(name) != nil || strings.Contains(name, "@") || strings.Contains(name, "%40") ||
 		len(name) > roomForSuffix || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		im.result.note("ids are permanent, and this file's name is too long or may hold personal data, so it is left out of them")
-		return withheld, nil //nolint:nilerr // a name that cannot be scrubbed is not used
+		return withheld, nil
 	}
 	return name, nil
+}
+
+// wouldScrub asks the ledger's scrubber, which a client of a server does not have.
+func (im *importer) wouldScrub(ctx context.Context, text string) (bool, error) {
+	local, ok := im.ledger.(interface {
+		Scrubber(context.Context) (redact.Scrubber, error)
+	})
+	if !ok {
+		return false, nil
+	}
+	scrubber, err := local.Scrubber(ctx)
+	if err != nil {
+		return false, err
+	}
+	result, err := scrubber.Scrub([]byte(text))
+	return len(result.Edits) > 0, err
 }

@@ -1,0 +1,221 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	_ "time/tzdata" // a mapping's zone must mean the same on a machine without a zone database
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/capture"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/term"
+	"github.com/ledgerctl/ledgerctl/internal/textfile"
+)
+
+func init() { register(groupRecord, newImportCommand) }
+
+func newImportCommand() *cobra.Command {
+	var options capture.ImportOptions
+	var mapFile string
+	cmd := &cobra.Command{
+		Use:   "import LEDGER FILE...",
+		Short: "Import cassettes, HAR, traces, agent runs or older logs",
+		Long: `Import vcrpy and go-vcr cassettes, HAR archives, OTLP JSON traces and Platonic
+runs, told apart by content; or, with --map, any CSV or JSONL log. "-" reads
+standard input.
+
+Each file is checked whole before any of it is stored, and importing it again
+adds nothing. A bad file is reported, the others are still imported, and the
+exit code is 2.
+
+A cassette's or archive's base name becomes its session id, which is permanent.
+Give --session if the name identifies a person.
+
+A mapping is YAML that pairs a call's fields with the log's columns:
+
+  columns:
+    occurredAt: created_at
+    model: engine
+    subject: user
+    request: prompt
+    usage.inputTokens: tokens_in
+    usage.outputTokens: tokens_out`,
+		Example: `  ledgerctl import L tests/cassettes/*.yaml
+  ledgerctl import L --tenant acme --subject user-17 chat.har
+  ledgerctl import L --map map.yaml --dry-run usage.csv`,
+		Args: cobra.MinimumNArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			paths := expandPatterns(args[1:])
+			if options.Session != "" && len(paths) > 1 {
+				return fault.Refused("--session names one file's session, and there are %d files", len(paths))
+			}
+			if mapFile != "" {
+				text, err := textfile.Read(mapFile, 1<<20)
+				if err != nil {
+					return err
+				}
+				if options.Mapping, err = capture.ParseMapping(mapFile, text); err != nil {
+					return err
+				}
+			}
+			return with(cmd, args[0], openImportTarget, func(_ context.Context, target importTarget) error {
+				return importFiles(cmd, target, paths, options)
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Tenant, "tenant", "", "the tenant whose calls these are (default \"default\")")
+	flags.StringVar(&options.Subject, "subject", "", "the person whose data this is, for erasure")
+	flags.StringVar(&options.Session, "session", "", "use this `id` instead of the file's name")
+	flags.StringVar(&mapFile, "map", "", "read CSV or JSONL through the column mapping in this `file`")
+	flags.BoolVar(&options.DryRun, "dry-run", false, "check and count, but store nothing")
+	return cmd
+}
+
+// expandPatterns does for wildcards what the shells of Windows do not.
+func expandPatterns(args []string) (paths []string) {
+	for _, arg := range args {
+		matches, _ := filepath.Glob(arg)
+		if _, err := os.Lstat(arg); err == nil || len(matches) == 0 {
+			matches = []string{arg}
+		}
+		paths = append(paths, matches...)
+	}
+	return paths
+}
+
+type importTarget interface {
+	capture.ImportTarget
+	io.Closer
+}
+
+// serverTarget joins the two halves of a server's client.
+type serverTarget struct {
+	writer
+	viewer
+}
+
+func (s serverTarget) Close() error { return errors.Join(s.writer.Close(), s.viewer.Close()) }
+
+func openImportTarget(cmd *cobra.Command, arg string) (importTarget, error) {
+	w, err := openWriter(cmd, arg)
+	if err != nil {
+		return nil, err
+	} else if whole, ok := w.(importTarget); ok {
+		return whole, nil
+	}
+	v, err := openViewer(cmd, arg)
+	if err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
+	return serverTarget{w, v}, nil
+}
+
+type importReport struct {
+	DryRun     bool                `json:"dryRun,omitempty"`
+	Added      int64               `json:"added"`
+	Duplicates int64               `json:"duplicates"`
+	Files      []*capture.Imported `json:"files"`
+	Failed     []importFailure     `json:"failed,omitempty"`
+}
+
+type importFailure struct {
+	File  string `json:"file"`
+	Error string `json:"error"`
+}
+
+func importFiles(cmd *cobra.Command, target importTarget, paths []string, options capture.ImportOptions) error {
+	result := importReport{DryRun: options.DryRun, Files: []*capture.Imported{}}
+	var failure error
+	for _, path := range paths {
+		done, err := importFile(cmd, target, path, options)
+		if err != nil {
+			result.Failed = append(result.Failed, importFailure{path, err.Error()})
+			if !errors.Is(err, fault.ErrRefused) || len(paths) == 1 {
+				failure = err
+				break
+			}
+			notef(cmd, "ledgerctl: %v", err)
+			failure = fault.Refused("refused %d of %d files, and stored nothing of those", len(result.Failed), len(paths))
+			continue
+		}
+		result.Files = append(result.Files, done)
+		result.Added, result.Duplicates = result.Added+done.Added, result.Duplicates+done.Duplicates
+		if !wantJSON(cmd) {
+			printImported(cmd.OutOrStdout(), done, options)
+		}
+	}
+	err := report(cmd, result, func(w io.Writer) {
+		if len(paths) > 1 {
+			fmt.Fprintf(w, "%s: %s.\n", plural(int64(len(result.Files)), "file"), importCounts(result.Added, result.Duplicates, options.DryRun))
+		}
+	})
+	return errors.Join(failure, err)
+}
+
+func importFile(cmd *cobra.Command, target importTarget, path string, options capture.ImportOptions) (*capture.Imported, error) {
+	file := cmd.InOrStdin()
+	if path != "-" {
+		f, err := os.Open(path)
+		if err != nil {
+			return nil, fault.Refused("%w", err)
+		}
+		defer f.Close()
+		if info, err := f.Stat(); err == nil && info.IsDir() {
+			return nil, fault.Refused("%s is a directory; name its files, as in %s", path, filepath.Join(path, "*.yaml"))
+		}
+		file = f
+	}
+	bar := newProgressBar(cmd, "importing")
+	defer bar.finish()
+	options.Progress = bar.update
+	return capture.Import(cmd.Context(), target, path, file, options)
+}
+
+func importCounts(added, duplicates int64, dryRun bool) string {
+	text := plural(added, "row") + " added"
+	if dryRun {
+		text = plural(added, "row") + " would be added"
+	}
+	if duplicates > 0 {
+		text += fmt.Sprintf(", %d already there", duplicates)
+	}
+	return text
+}
+
+func printImported(w io.Writer, done *capture.Imported, options capture.ImportOptions) {
+	line := fmt.Sprintf("%s (%s): %s", done.File, done.Format, importCounts(done.Added, done.Duplicates, options.DryRun))
+	if done.Erased > 0 {
+		line += fmt.Sprintf(" (%d erased)", done.Erased)
+	}
+	if done.Reconstructed > 0 && options.Mapping == nil {
+		line += fmt.Sprintf(", %d with reconstructed bodies", done.Reconstructed)
+	}
+	var details []string
+	if options.Mapping != nil {
+		details = append(details, fmt.Sprintf("read %s, and skipped %s holding none", plural(done.Records, "record"), plural(done.Skipped, "row")))
+	} else if done.Skipped > 0 {
+		details = append(details, fmt.Sprintf("skipped %s repeating a call", plural(done.Skipped, "span")))
+	}
+	if len(details) > 0 {
+		totals := fmt.Sprintf("%d input and %d output tokens", done.InputTokens, done.OutputTokens)
+		if done.UnknownUsage > 0 {
+			totals += ", and " + plural(done.UnknownUsage, "call") + " of unknown usage"
+		}
+		if done.CostMicros > 0 {
+			totals += fmt.Sprintf("; cost %d.%06d", done.CostMicros/1e6, done.CostMicros%1e6)
+		}
+		details = append(details, totals)
+	}
+	lines := append(append([]string{line}, details...), done.Notes...)
+	for i := range lines {
+		lines[i] = term.Line(lines[i])
+	}
+	fmt.Fprintln(w, strings.Join(lines, "\n  "))
+}

@@ -1,0 +1,217 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/ledger"
+	"github.com/ledgerctl/ledgerctl/replay"
+)
+
+func init() { register(groupVerify, newReplayCommand) }
+
+type replayFlags struct {
+	trustFlags
+	filter  ledger.Filter
+	against string
+}
+
+func newReplayCommand() *cobra.Command {
+	var flags replayFlags
+	cmd := &cobra.Command{
+		Use:   "replay LEDGER [--against OTHER | -- COMMAND...]",
+		Short: "Re-feed a ledger, compare two, or answer a program from one",
+		Long: `Verify a ledger, open every payload, recompute its commitments and fingerprints,
+re-feed each agent run through the state machine, audit the rules of each turn,
+and print a digest that is equal for equal traffic.
+
+With --against, do that for both ledgers, pair their sessions in order, and
+compare requests and responses byte for byte.
+
+With -- COMMAND, run the command and answer its model calls from the ledger.
+
+LEDGER and OTHER may also be fixture folders, or bundles with full payloads.
+A clear ledger needs no key.
+
+Exit codes: 0 fine; 1 failed evidence, a divergence or a broken rule; 2 bad
+usage or no trusted key; 3 could not run.`,
+		Example: `  ledgerctl replay L
+  ledgerctl replay L --against M
+  ledgerctl replay L --against M --key L.pub --key M.pub --session s1
+  ledgerctl replay fixtures -- pytest`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+				if flags.against != "" {
+					return errors.New("give --against or a command, not both")
+				}
+				args = args[:dash]
+			}
+			return cobra.ExactArgs(1)(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return flags.run(cmd, args[0])
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().StringVar(&flags.against, "against", "", "compare with this other `ledger`")
+	cmd.Flags().StringVar(&flags.filter.Tenant, "tenant", "", "only this tenant")
+	cmd.Flags().StringVar(&flags.filter.Session, "session", "", "only this session (of --tenant, or the default tenant)")
+	return cmd
+}
+
+// replayed is one recording, verified and re-fed.
+type replayed struct {
+	Verdicts []*chain.Verdict `json:"verdicts"`
+	// Unvouched means that no trusted key stood behind the verification.
+	Unvouched bool `json:"unvouched,omitempty"`
+	*replay.Summary
+
+	name   string
+	source replay.Source
+}
+
+type replayReport struct {
+	OK bool `json:"ok"`
+	*replayed
+	Other      *replayed          `json:"other,omitempty"`
+	Comparison *replay.Comparison `json:"comparison,omitempty"`
+}
+
+func (f *replayFlags) run(cmd *cobra.Command, arg string) error {
+	return f.withReplayed(cmd, arg, func(first *replayed) error {
+		if f.against == "" {
+			return f.finish(cmd, replayReport{replayed: first}, nil)
+		}
+		return f.withReplayed(cmd, f.against, func(second *replayed) error {
+			comparison, err := replay.Compare(cmd.Context(), first.source, second.source, f.filter)
+			if comparison == nil {
+				return err
+			}
+			return f.finish(cmd, replayReport{replayed: first, Other: second, Comparison: comparison}, err)
+		})
+	})
+}
+
+func (f *replayFlags) finish(cmd *cobra.Command, r replayReport, failure error) error {
+	if failure == nil && r.Calls+r.Events == 0 && f.filter != (ledger.Filter{}) {
+		return fault.Refused("%s has no calls or events in that tenant or session", r.name)
+	}
+	r.OK = failure == nil
+	if err := report(cmd, r, r.print); err != nil || failure == nil {
+		return err
+	}
+	return reported{failure}
+}
+
+// withReplayed opens, verifies and re-feeds a recording, and keeps it open for use.
+func (f *replayFlags) withReplayed(cmd *cobra.Command, arg string, use func(*replayed) error) error {
+	r := &replayed{name: arg}
+	if isURL(arg) { // it may hold a password
+		r.name = "the remote ledger"
+	}
+	return with(cmd, arg, openReader, func(ctx context.Context, reader *ledger.Reader) error {
+		if err := f.verify(cmd, reader, r); err != nil {
+			return err
+		}
+		r.source = reader
+		return f.refeed(ctx, r, use)
+	})
+}
+
+func (f *replayFlags) refeed(ctx context.Context, r *replayed, use func(*replayed) error) (err error) {
+	if r.Summary, err = replay.Check(ctx, r.source, f.filter); err != nil {
+		return fmt.Errorf("%s: %w", r.name, err)
+	}
+	return use(r)
+}
+
+// verify lets a clear ledger through without a key: it is a test fixture, and
+// version control vouches for it.
+func (f *replayFlags) verify(cmd *cobra.Command, reader *ledger.Reader, r *replayed) error {
+	options, err := f.options()
+	if err != nil {
+		return err
+	}
+	bar := newProgressBar(cmd, "verifying")
+	defer bar.finish()
+	verdict, err := reader.Verify(cmd.Context(), ledger.VerifyOptions{Options: options, Progress: bar.update})
+	if verdict, err = f.explain(options, verdict, err); err == errNoKey { //nolint:errorlint // explain returns it as it is
+		genesis, unreadable := reader.Entry(cmd.Context(), 0)
+		if err = cmp.Or(unreadable, err); unreadable == nil && genesis.Payloads == chain.PayloadsClear {
+			options.Self = true
+			verdict, err = reader.Verify(cmd.Context(), ledger.VerifyOptions{Options: options, Progress: bar.update})
+		}
+	}
+	if err != nil {
+		bar.finish()
+		return reportVerdict(cmd, r.name, verdict, err)
+	}
+	r.Verdicts, r.Unvouched = append(r.Verdicts, verdict), r.Unvouched || options.Self
+	return nil
+}
+
+func (r *replayed) print(w io.Writer) {
+	var rows int64
+	for _, verdict := range r.Verdicts {
+		rows += verdict.Rows
+	}
+	trust := "verified"
+	if r.Unvouched {
+		trust = "consistent, but checked without a trusted key"
+	}
+	fmt.Fprintf(w, "%s: %s %s\n", r.name, plural(rows, "row"), trust)
+	fmt.Fprintf(w, "  %s in %s", plural(r.Calls, "call"), plural(r.Sessions, "session"))
+	if r.Events > 0 {
+		fmt.Fprintf(w, ", and %s", plural(r.Events, "event"))
+	}
+	fmt.Fprintf(w, "\n  opened and checked %s, and recomputed the fingerprints of %s\n", plural(r.Payloads, "payload"), plural(r.Fingerprints, "call"))
+	if r.FingerprintsOnly > 0 {
+		fmt.Fprintf(w, "  only fingerprints were kept of %s\n", plural(r.FingerprintsOnly, "call"))
+	}
+	for _, withheld := range r.Withheld {
+		fmt.Fprintf(w, "  %s, so left out of the digest\n", withheld)
+	}
+	fmt.Fprintf(w, "  digest %s\n", r.Digest)
+}
+
+func (r replayReport) print(w io.Writer) {
+	r.replayed.print(w)
+	c := r.Comparison
+	if c == nil {
+		return
+	}
+	r.Other.print(w)
+	if c.Diverged == 0 {
+		fmt.Fprintf(w, "EQUAL: %s in %s\n", plural(c.Equal, "call"), plural(c.Sessions, "session"))
+	} else {
+		fmt.Fprintf(w, "DIVERGED: %d of %s\n", c.Diverged, plural(c.Sessions, "session"))
+	}
+	if c.RenamedTokens > 0 {
+		fmt.Fprintf(w, "  compared up to a one-to-one renaming of %s; the values behind them were not compared\n", plural(c.RenamedTokens, "scrubbing token"))
+	}
+	if c.ByFingerprint > 0 {
+		fmt.Fprintf(w, "  %s compared by fingerprint, since no bodies were kept\n", plural(c.ByFingerprint, "call"))
+	}
+	if c.ByValue > 0 {
+		fmt.Fprintf(w, "  %s compared as JSON values, since one side's bytes were reconstructed\n", plural(c.ByValue, "call"))
+	}
+	for _, withheld := range c.Withheld {
+		fmt.Fprintf(w, "  not compared: %s of %s\n", withheld, r.name)
+	}
+	for _, withheld := range c.OtherWithheld {
+		fmt.Fprintf(w, "  not compared: %s of %s\n", withheld, r.Other.name)
+	}
+	for _, divergence := range c.Divergences {
+		fmt.Fprintf(w, "\n%v\n", divergence)
+	}
+	if more := c.Diverged - int64(len(c.Divergences)); more > 0 {
+		fmt.Fprintf(w, "\nand %d more; --session narrows the comparison\n", more)
+	}
+}
