@@ -147,6 +147,9 @@ func (l *Ledger) create(ctx context.Context, s Settings) error {
 	} else if !errors.Is(err, ErrNotFound) {
 		return err
 	}
+	if _, err := l.store.Document(ctx, readOnlyDocument); err == nil {
+		return fault.Refused("%s holds a copy that was interrupted: run `ledgerctl copy` again, or remove it", l.store)
+	}
 	if _, err := l.store.Settle(ctx, Extent{LastPayload: -1}); err != nil {
 		return err
 	}
