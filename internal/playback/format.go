@@ -30,6 +30,9 @@ func (r *Report) WriteText(w io.Writer) {
 	for _, rule := range r.Ignored {
 		fmt.Fprintf(w, "ignored: %s (in %s)\n", bytediff.Printable(rule.Rule), count(rule.Requests, "request"))
 	}
+	if r.WithoutHTTP > 0 {
+		fmt.Fprintf(w, "left out: %s without a recorded URL\n", count(r.WithoutHTTP, "call"))
+	}
 	var skipped, unstarted, unordered int
 	for _, s := range r.Sessions {
 		switch {

@@ -69,6 +69,7 @@ type Player struct {
 	byName       map[string][]*session
 	bases        map[string][]string // by upstream name, the base paths it may stand for
 	anyCanonical bool
+	withoutHTTP  int // calls that were appended without a URL
 
 	mu          sync.Mutex
 	current     *session // the last one to answer a request that named none

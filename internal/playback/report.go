@@ -82,7 +82,9 @@ type Report struct {
 	Withheld    []Withheld      `json:"erased"`
 	Ignored     []Ignored       `json:"ignored"`
 	Sessions    []SessionReport `json:"sessions"`
-	Match       string          `json:"match"`
+	// WithoutHTTP counts the calls left out because they have no recorded URL.
+	WithoutHTTP int    `json:"withoutUrl,omitempty"`
+	Match       string `json:"match"`
 	// Confinement and CommandExit are filled in by whoever ran the command.
 	Confinement string `json:"confinement"`
 	CommandExit int    `json:"commandExitCode"`
@@ -95,7 +97,7 @@ func (p *Player) Report() (*Report, error) {
 	defer p.mu.Unlock()
 	report := &Report{
 		Divergences: []Divergence{}, Withheld: []Withheld{}, Ignored: []Ignored{}, Sessions: []SessionReport{},
-		Match: "exact", Confinement: "none",
+		Match: "exact", Confinement: "none", WithoutHTTP: p.withoutHTTP,
 	}
 	if p.options.Canonical {
 		report.Match = "canonical"
