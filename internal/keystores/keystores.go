@@ -13,6 +13,8 @@ import (
 	"github.com/ledgerctl/ledgerctl/attest/awskms"
 	"github.com/ledgerctl/ledgerctl/attest/vault"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/keyring"
+	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
 // Open opens the keystore at uri. With create, a missing file: key is made;
@@ -60,4 +62,21 @@ func Advice(uri string) string {
 	return "With AWS KMS, --sign commit is recommended. --sign row makes one billed request for every row, " +
 		"and by default the whole account shares 1,000 requests a second in a Region. " +
 		"--sign commit signs the last row of each commit, and the hash chain covers the rest."
+}
+
+// Remote returns the URI that a ledger remembers for key, or "" if the key is
+// not in a remote keystore.
+func Remote(ctx context.Context, source ledger.Source, key attest.Key) (string, error) {
+	name := keyring.DocumentName(key)
+	data, err := source.Document(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	doc, err := keyring.ParseDocument(name, data)
+	if err != nil || strings.HasPrefix(doc.KeyStore, "file:") {
+		return "", err
+	}
+	return doc.KeyStore, nil
 }

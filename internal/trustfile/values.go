@@ -64,3 +64,25 @@ func ReadRoots(path string) ([]*x509.Certificate, error) {
 	}
 	return trust.TimestampRoots, nil
 }
+
+// ParseRevocationFlag reads KEY@TIME, where KEY is a VKEY or the id of one of
+// the trusted keys.
+func ParseRevocationFlag(spec string, trusted []attest.Key) (attest.Revocation, error) {
+	split := strings.LastIndexByte(spec, '@')
+	if split < 0 {
+		return attest.Revocation{}, fault.Refused("a revocation is written KEY@TIME, with the earliest time at which the key may have been stolen")
+	}
+	named, vkey := spec[:split], spec[:split]
+	for _, key := range trusted {
+		if key.ID() != named {
+			continue
+		} else if vkey != named && vkey != key.String() {
+			return attest.Revocation{}, fault.Refused("two trusted keys have the id %s: give the whole VKEY", named)
+		}
+		vkey = key.String()
+	}
+	if !strings.Contains(vkey, "+") {
+		return attest.Revocation{}, fault.Refused("the key to revoke is neither a VKEY nor the id of a trusted key")
+	}
+	return ParseRevocation(vkey, spec[split+1:])
+}
