@@ -31,7 +31,8 @@ import (
 // Several modest requests let Vault sign on several cores while we verify, and
 // stay far below its limits of 10,000 items and 32 MiB.
 const (
-	batchItems       = 256
+	smallestBatch    = 64
+	largestBatch     = 512
 	parallelRequests = 4
 )
 
@@ -196,8 +197,9 @@ func (s *store) Sign(ctx context.Context, messages [][]byte) ([][]byte, error) {
 	sigs := make([][]byte, len(messages))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
-	for start := 0; start < len(messages); start += batchItems {
-		end := min(start+batchItems, len(messages))
+	batch := min(max((len(messages)+parallelRequests-1)/parallelRequests, smallestBatch), largestBatch)
+	for start := 0; start < len(messages); start += batch {
+		end := min(start+batch, len(messages))
 		group.Go(func() error { return s.signBatch(ctx, sigs[start:end], messages[start:end]) })
 	}
 	if err := group.Wait(); err != nil {
