@@ -30,6 +30,6 @@ def test_two_steps():
     assert first in ask("Repeat exactly: " + first)
 
 
-@pytest.mark.parametrize("word", ["bonjour", "Bonjour", "and/or", "café"])
+@pytest.mark.parametrize("word", ["bonjour", "Bonjour", "and/or", "café", "ada@example.com"])
 def test_repeats(word):
     assert word in ask("Repeat exactly: " + word)

@@ -26,6 +26,9 @@ const (
 	ConfineRequire Confinement = "require" // refuse to run there
 )
 
+// Unconfined is an [Exit]'s Confinement where none was asked for.
+const Unconfined = "none"
+
 // A Command is a program and what it runs with.
 type Command struct {
 	Args           []string
@@ -62,7 +65,7 @@ func Run(c Command) (Exit, error) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Stdin, c.Stdout, c.Stderr
 	cmd.SysProcAttr = attributes()
 
-	exit := Exit{Confinement: "none"}
+	exit := Exit{Confinement: Unconfined}
 	started, ended := make(chan error), make(chan error, 1)
 	go func() {
 		// Landlock binds one thread and the processes it starts. This thread is

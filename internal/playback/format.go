@@ -16,14 +16,18 @@ import (
 // maxShown bounds the divergences in text. JSON and JUnit have them all.
 const maxShown = 20
 
-// WriteText writes the report for people.
-func (r *Report) WriteText(w io.Writer) {
+func (r *Report) writeDivergences(w io.Writer) {
 	for _, d := range r.Divergences[:min(maxShown, len(r.Divergences))] {
 		fmt.Fprintf(w, "%s\n\n", d)
 	}
 	if more := len(r.Divergences) - maxShown; more > 0 {
 		fmt.Fprintf(w, "... and %d more; --json and --junit list them all\n\n", more)
 	}
+}
+
+// WriteText writes the report for people.
+func (r *Report) WriteText(w io.Writer) {
+	r.writeDivergences(w)
 	for _, call := range r.Withheld[:min(maxShown, len(r.Withheld))] {
 		fmt.Fprintf(w, "not replayed: %s of session %s: %s\n", call.Recording, bytediff.Printable(call.Session), call.Reason)
 	}

@@ -62,6 +62,9 @@ type Call struct {
 // A Player holds recordings and the progress of one run through them. Add all
 // calls before the first request; after that it is safe for concurrent use.
 type Player struct {
+	// Unnamed, if set, is the session of the requests that name none.
+	Unnamed string
+
 	options      Options
 	ignore       []ignoreRule
 	sources      []*Source

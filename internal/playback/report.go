@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ledgerctl/ledgerctl/internal/bytediff"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
 )
 
 // A Kind is a way in which a run can differ from its recording.
@@ -132,6 +133,17 @@ func (p *Player) Report() (*Report, error) {
 	return report, p.failure
 }
 
+// Err is the report as an error, or nil if nothing diverged.
+func (p *Player) Err() error {
+	report, err := p.Report()
+	if err != nil || report.OK {
+		return err
+	}
+	var text strings.Builder
+	report.writeDivergences(&text)
+	return fault.Evidence("%s from the recording:\n\n%s", count(len(report.Divergences), "divergence"), strings.TrimSpace(text.String()))
+}
+
 // OnlyUnfinished reports whether the run did nothing wrong but stop early.
 func (r *Report) OnlyUnfinished() bool {
 	return !slices.ContainsFunc(r.Divergences, func(d Divergence) bool { return d.Kind != NeverMade })
@@ -158,7 +170,7 @@ func (d Divergence) String() string {
 	case d.Problem != "":
 		line("%s", bytediff.Printable(d.Problem))
 	case d.Recording == nil:
-		line("this session has no recording to answer it: record it with ledgerctl record")
+		line("nothing is recorded for this session")
 	case d.Kind == NeverMade:
 		line("recorded as %s", d.Recording)
 	case d.Kind == Repeated:

@@ -69,7 +69,7 @@ func (p *Player) answer(req *http.Request, session string, urls []string) (*http
 	body, bodyErr := proxy.ReadBody(req)
 	header := req.Header.Clone()
 	id, err := proxy.TakeIdentity(header)
-	id.Session = cmp.Or(id.Session, session)
+	id.Session = cmp.Or(id.Session, session, p.Unnamed)
 	if err = cmp.Or(err, bodyErr); err != nil {
 		return p.refuse(id.Session, err), nil
 	}

@@ -1,0 +1,210 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/child"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/fixture"
+	"github.com/ledgerctl/ledgerctl/internal/proxy"
+	"github.com/ledgerctl/ledgerctl/internal/recorder"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+func init() { register(groupRecord, newRecordCommand) }
+
+type recordFlags struct {
+	childFlags
+	scrub, policy   string
+	tenant, session string
+	upstreams       []string
+}
+
+// recorded is the result of record.
+type recorded struct {
+	Fixture  bool             `json:"fixture"`
+	Calls    int64            `json:"calls"`
+	Outcomes map[string]int64 `json:"outcomes"`
+	Sessions []string         `json:"sessions"`
+	// Failed counts the calls that were refused or could not be recorded.
+	Failed       int64    `json:"failed"`
+	PersonalData []string `json:"personalData,omitempty"`
+	Confinement  string   `json:"confinement"`
+	CommandExit  int      `json:"commandExitCode"`
+
+	mu      sync.Mutex
+	seen    map[string]bool
+	failure error
+	exit    child.Exit
+}
+
+func newRecordCommand() *cobra.Command {
+	var flags recordFlags
+	cmd := &cobra.Command{
+		Use:   "record LEDGER -- COMMAND...",
+		Short: "Run a command and record its model calls",
+		Long: `Run a command with OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL
+pointing at a loopback proxy, which records each call and forwards it to that
+variable's earlier value, or else to the provider.
+
+If LEDGER is a ledger, the calls are appended. Otherwise it is a fixture for
+tests: a folder with one readable ledger for each session, to be committed to
+git. Recording again replaces only the sessions that made calls.
+
+The request headers Ledger-Tenant, Ledger-Session, Ledger-Turn, Ledger-Stage,
+Ledger-Call-Class and Ledger-Subject set a call's identity. So does
+/_session/NAME at the end of a base URL.
+
+The exit code is the command's own, unless a call was refused (2) or could not
+be recorded (3).`,
+		Example: `  ledgerctl record testdata/llm -- pytest
+  ledgerctl record testdata/llm --scrub pii -- npm test
+  ledgerctl record L --tenant acme --upstream groq=https://api.groq.com/openai/v1 -- ./agent`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+				return errors.New("give one LEDGER, then --, then the command to run")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args[0], args[1:]) },
+	}
+	flags.register(cmd)
+	choiceFlag(cmd, &flags.scrub, "scrub", "", "what is removed from a fixture (default: as the session had it, or else secrets)", chain.ScrubSecrets, chain.ScrubPII)
+	cmd.Flags().StringVar(&flags.policy, "policy", "", "a redaction policy `file`, recorded in the fixture")
+	cmd.Flags().StringVar(&flags.tenant, "tenant", "", "the tenant of calls that name none")
+	cmd.Flags().StringVar(&flags.session, "session", "", `the session of calls that name none (default: "default" in a fixture, a new one in a ledger)`)
+	cmd.Flags().StringArrayVar(&flags.upstreams, "upstream", nil, "also forward `NAME=URL`, at $LEDGERCTL_URL/NAME and $NAME_BASE_URL; repeatable")
+	return cmd
+}
+
+func (f *recordFlags) run(cmd *cobra.Command, arg string, command []string) error {
+	upstreams, err := proxy.ParseUpstreams(f.upstreams)
+	if err != nil {
+		return err
+	}
+	policy, err := readPolicy(f.policy)
+	if err = cmp.Or(err, f.check(), checkChoice("scrub", cmp.Or(f.scrub, chain.ScrubSecrets), chain.ScrubSecrets, chain.ScrubPII)); err != nil {
+		return err
+	}
+	// A signal is the command's to act on; what it leaves must still be saved.
+	cmd.SetContext(context.WithoutCancel(cmd.Context()))
+	result := &recorded{Outcomes: map[string]int64{}, Sessions: []string{}, seen: map[string]bool{}, Fixture: !isURL(arg) && !fixture.IsLedger(arg)}
+	runInto := func(ledgers recorder.Ledgers, session string) error {
+		engine := recorder.New(recorder.Config{
+			Ledgers: ledgers, Upstreams: upstreams, Tenant: f.tenant, Session: cmp.Or(f.session, session),
+			OnRow: result.addRow, OnError: func(err error) { result.addFailure(cmd, err) },
+		})
+		defer engine.Close()
+		result.exit, err = f.serveTo(cmd, command, engine, upstreams.Names(), nil)
+		return err
+	}
+	if result.Fixture {
+		err = f.intoFixture(cmd, arg, fixture.Settings{Scrub: f.scrub, Policy: policy}, result, runInto)
+	} else {
+		err = with(cmd, arg, openLedger, func(ctx context.Context, l *ledger.Ledger) error { return f.intoLedger(ctx, l, result, runInto) })
+	}
+	if err != nil {
+		return err
+	}
+	if err := result.print(cmd, arg); err != nil {
+		return err
+	}
+	if result.failure != nil {
+		return fmt.Errorf("%s not recorded; the first: %w", plural(result.Failed, "call"), result.failure)
+	}
+	return passOn(result.exit)
+}
+
+func (f *recordFlags) intoFixture(cmd *cobra.Command, dir string, settings fixture.Settings, result *recorded, run func(recorder.Ledgers, string) error) error {
+	writer, err := fixture.NewWriter(dir, settings)
+	if err != nil {
+		return err
+	}
+	ranErr := run(writer.Ledger, proxy.DefaultSession)
+	paths, err := writer.Commit()
+	if err = cmp.Or(ranErr, err); err != nil {
+		return err
+	}
+	result.PersonalData, err = fixture.PersonalDataAt(cmd.Context(), paths...)
+	return err
+}
+
+func (f *recordFlags) intoLedger(ctx context.Context, l *ledger.Ledger, result *recorded, run func(recorder.Ledgers, string) error) error {
+	status, err := l.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if f.policy != "" || f.scrub != "" && f.scrub != status.Scrub {
+		return fault.Refused("this ledger has its own scrubbing (%s), which only a signed row can change: see `ledgerctl policy`", status.Scrub)
+	}
+	if err := run(recorder.Into(l), recorder.NewSessionName()); err != nil || result.failure != nil {
+		return err
+	}
+	result.PersonalData, err = fixture.PersonalData(ctx, l.Reader, status.Rows)
+	return err
+}
+
+func (r *recorded) addRow(call ledger.Call, _ ledger.Ack) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.Calls++
+	r.Outcomes[call.Outcome]++
+	if !r.seen[call.SessionID] {
+		r.seen[call.SessionID], r.Sessions = true, append(r.Sessions, call.SessionID)
+	}
+}
+
+// addFailure speaks up at once, since the program may swallow the error.
+func (r *recorded) addFailure(cmd *cobra.Command, err error) {
+	const mostShown = 5
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failure = cmp.Or(r.failure, err)
+	if r.Failed++; r.Failed <= mostShown {
+		notef(cmd, "ledgerctl: %v", err)
+	}
+}
+
+// print keeps stdout for the command, unless JSON was asked for.
+func (r *recorded) print(cmd *cobra.Command, arg string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	slices.Sort(r.Sessions)
+	r.Confinement, r.CommandExit = r.exit.Confinement, r.exit.Code
+	if isURL(arg) { // it may hold a password
+		arg = "the ledger"
+	}
+	summary := fmt.Sprintf("recorded %s in %s into %s", plural(r.Calls, "call"), plural(int64(len(r.Sessions)), "session"), arg)
+	for _, outcome := range []string{chain.OutcomeError, chain.OutcomeCancelled, chain.OutcomeInterrupted} {
+		if n := r.Outcomes[outcome]; n > 0 {
+			summary += fmt.Sprintf("; %s: %d", outcome, n)
+		}
+	}
+	if r.Confinement != child.Unconfined {
+		summary += "; confinement: " + r.Confinement
+	}
+	notef(cmd, "%s", summary)
+	if r.Calls+r.Failed == 0 {
+		notef(cmd, "warning: no call reached the proxy; the program must take its base URL from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL")
+	}
+	if len(r.PersonalData) > 0 {
+		remedy := "record again with --scrub pii before you commit it"
+		if !r.Fixture {
+			remedy = "`ledgerctl policy --scrub pii` keeps it out of later rows"
+		}
+		notef(cmd, "warning: personal data (%s) is stored in the clear; %s", strings.Join(r.PersonalData, ", "), remedy)
+	}
+	if wantJSON(cmd) {
+		return report(cmd, r, nil)
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+// Package replaytest gives a Go test an HTTP client that replays the test's
+// recorded model calls, and fails the test if they have changed:
+//
+//	client := openai.NewClient(option.WithHTTPClient(replaytest.Client(t)))
+//
+// Run the tests once with LEDGERCTL_RECORD=1 to record them against the
+// provider, and commit testdata/llm. After that they need no network and no key.
+package replaytest
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fixture"
+	"github.com/ledgerctl/ledgerctl/internal/playback"
+	"github.com/ledgerctl/ledgerctl/internal/recorder"
+	"github.com/ledgerctl/ledgerctl/ledger"
+	"github.com/ledgerctl/ledgerctl/redact"
+)
+
+// Options change where a test's recording is and how it is matched.
+type Options struct {
+	// Dir is the fixture's folder, by default testdata/llm.
+	Dir string
+	// Scrub is what a recording leaves out: "secrets", or "pii" for personal
+	// data too. By default it is as the test had it, or else "secrets".
+	Scrub string
+	// Base sends requests while recording.
+	Base http.RoundTripper
+	// Canonical, Ignore and AnyOrder are as in package replay's TransportOptions.
+	Canonical bool
+	Ignore    []string
+	AnyOrder  bool
+}
+
+// Client is [Options.Client] with the default options.
+func Client(t testing.TB) *http.Client {
+	t.Helper()
+	return Options{}.Client(t)
+}
+
+// clients holds each running test's client: a test has one recording, however
+// many SDKs it uses.
+var clients sync.Map
+
+// Client returns the test's client, the same one each time. Its recording is
+// the session named after the test. When the test ends, a changed, extra,
+// repeated, moved or never-made call fails it.
+func (o Options) Client(t testing.TB) *http.Client {
+	t.Helper()
+	client, _ := clients.LoadOrStore(t, sync.OnceValue(func() *http.Client {
+		t.Helper()
+		t.Cleanup(func() { clients.Delete(t) })
+		o.Dir = cmp.Or(o.Dir, filepath.Join("testdata", "llm"))
+		open := o.replay
+		if record, _ := strconv.ParseBool(os.Getenv("LEDGERCTL_RECORD")); record {
+			open = o.record
+		}
+		transport, err := open(t, sessionName(t.Name()))
+		if err != nil {
+			t.Errorf("replaytest: %v", err)
+			return nil
+		}
+		return &http.Client{Transport: transport}
+	}))
+	opened := client.(func() *http.Client)()
+	if opened == nil {
+		t.FailNow()
+	}
+	return opened
+}
+
+// sessionName keeps the test's name, unless it cannot be an id.
+func sessionName(test string) string {
+	const longest = 200
+	if len(test) <= longest && redact.CheckID(test) == nil {
+		return test
+	}
+	top, _, _ := strings.Cut(test, "/")
+	return fmt.Sprintf("%.40s/%.8x", top, sha256.Sum256([]byte(test)))
+}
+
+func (o Options) record(t testing.TB, session string) (http.RoundTripper, error) {
+	writer, err := fixture.NewWriter(o.Dir, fixture.Settings{Scrub: o.Scrub})
+	if err != nil {
+		return nil, err
+	}
+	engine := recorder.New(recorder.Config{
+		// Whatever sessions the code under test names, they go into this test's ledger.
+		Ledgers: func(ctx context.Context, _ string) (*ledger.Ledger, func(), error) {
+			return writer.Ledger(ctx, session)
+		},
+		Transport: o.Base, Session: session,
+		OnError: func(err error) { t.Errorf("replaytest: %v", err) },
+	})
+	t.Cleanup(func() {
+		engine.Close()
+		paths, saveErr := writer.Commit()
+		kinds, err := fixture.PersonalDataAt(context.Background(), paths...)
+		if err = cmp.Or(saveErr, err); err != nil {
+			t.Errorf("replaytest: %v", err)
+		} else if len(kinds) > 0 {
+			// Not t.Log, which a passing test keeps to itself.
+			fmt.Fprintf(os.Stderr, "replaytest: %s holds personal data (%s) in the clear; record it again with Options.Scrub \"pii\"\n",
+				paths[0], strings.Join(kinds, ", "))
+		}
+	})
+	return engine, nil
+}
+
+func (o Options) replay(t testing.TB, session string) (http.RoundTripper, error) {
+	player, err := playback.New(playback.Options{Canonical: o.Canonical, Ignore: o.Ignore, AnyOrder: o.AnyOrder})
+	if err != nil {
+		return nil, err
+	}
+	player.Unnamed = session
+	// A test that makes no call has no recording, and needs none.
+	if path := filepath.Join(o.Dir, fixture.Folder(session)); fixture.IsLedger(path) {
+		reader := ledger.NewReader(ledger.Dir(path), ledger.Options{})
+		t.Cleanup(func() { _ = reader.Close() })
+		if err := player.Load(context.Background(), reader, chain.Options{Self: true}, playback.Selection{}); err != nil {
+			return nil, err
+		}
+	}
+	t.Cleanup(func() {
+		if err := player.Err(); err != nil && !t.Skipped() {
+			t.Errorf("%v\nIf that is as it should be, record the test again with LEDGERCTL_RECORD=1.", err)
+		}
+	})
+	return player, nil
+}
