@@ -149,7 +149,7 @@ func (f *recordFlags) intoLedger(ctx context.Context, l *ledger.Ledger, result *
 	if err := run(recorder.Into(l), recorder.NewSessionName()); err != nil || result.failure != nil {
 		return err
 	}
-	result.PersonalData, err = fixture.PersonalData(ctx, l.Reader, status.Rows)
+	result.PersonalData, err = fixture.PersonalData(ctx, l.Reader, status.Size)
 	return err
 }
 

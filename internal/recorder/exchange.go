@@ -21,6 +21,7 @@ import (
 const (
 	// writeTimeout bounds a write to the ledger, which no client may cancel.
 	writeTimeout = 2 * time.Minute
+	retryPause   = 100 * time.Millisecond
 	// blockSize is the unit in which a body is collected, so that a long one is
 	// not copied each time it grows. A response of known length up to this size
 	// is recorded before any of it is passed on.
@@ -76,7 +77,12 @@ func (x *exchange) finish(cause error) error {
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.ctx), writeTimeout)
 	defer cancel()
+	giveUp := time.Now().Add(x.recorder.config.RetryFor)
 	ack, err := x.intent.Finish(ctx, call)
+	for err != nil && !errors.Is(err, ledger.ErrRefused) && time.Now().Before(giveUp) && x.recorder.stopping.Err() == nil && ctx.Err() == nil {
+		time.Sleep(retryPause)
+		ack, err = x.intent.Finish(ctx, call)
+	}
 	if err != nil {
 		return fmt.Errorf("the call was sent, but its row could not be written: %w", err)
 	}

@@ -46,6 +46,9 @@ type Config struct {
 	// Tenant and Session stand in where a request names none. Without either,
 	// a call goes to the default tenant and has a session of its own.
 	Tenant, Session string
+	// RetryFor is how long to keep trying to write a finished call's row, for a
+	// store that can come back. An intent is tried once: its call is not sent yet.
+	RetryFor time.Duration
 	// OnRow hears of each durable row, and OnError of each call that was refused
 	// or could not be recorded. They are optional, and called concurrently.
 	OnRow   func(ledger.Call, ledger.Ack)
