@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/ledgerctl/ledgerctl/chain"
-	"github.com/ledgerctl/ledgerctl/internal/bytediff"
+	"github.com/ledgerctl/ledgerctl/internal/term"
 	"github.com/ledgerctl/ledgerctl/internal/turns"
 	"github.com/ledgerctl/ledgerctl/ledger"
 	"github.com/ledgerctl/ledgerctl/replay/run"
@@ -74,7 +74,7 @@ func Audit(ctx context.Context, r Source, filter ledger.Filter) (*Report, error)
 }
 
 func (s RunStatus) violation() Violation {
-	return Violation{Rule: RuleRun, Seq: s.Seq, Tenant: s.Tenant, Session: s.Session, Detail: bytediff.Printable(s.Detail)}
+	return Violation{Rule: RuleRun, Seq: s.Seq, Tenant: s.Tenant, Session: s.Session, Detail: term.Line(s.Detail)}
 }
 
 // WriteText prints the counts and each violation. It prints nothing for a

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/bytediff"
+	"github.com/ledgerctl/ledgerctl/internal/term"
 	"github.com/ledgerctl/ledgerctl/ledger"
 	"github.com/ledgerctl/ledgerctl/redact"
 )
@@ -107,7 +108,7 @@ func (s *step) identity() eventID {
 }
 
 func (s *step) String() string {
-	return fmt.Sprintf("%s %d (row %d)", bytediff.Printable(s.entry.Event), s.entry.EventSeq, s.entry.Seq)
+	return fmt.Sprintf("%s %d (row %d)", term.Line(s.entry.Event), s.entry.EventSeq, s.entry.Seq)
 }
 
 func firstDifference(a, b *Run) *Difference {

@@ -21,6 +21,28 @@ import (
 	"github.com/ledgerctl/ledgerctl/replay/run"
 )
 
+// A Target is a ledger to import into, here or behind a server.
+type Target interface {
+	Source
+	AppendAll(context.Context, ...ledger.Record) ([]ledger.Ack, error)
+	Check(context.Context, ...ledger.Record) ([]ledger.Ack, error)
+}
+
+// scrubberOf returns the target's own scrubber. A server keeps that to itself,
+// and scrubs the lines when they arrive.
+func scrubberOf(ctx context.Context, target Target) (redact.Scrubber, error) {
+	if local, ok := target.(interface {
+		Scrubber(context.Context) (redact.Scrubber, error)
+	}); ok {
+		return local.Scrubber(ctx)
+	}
+	return unscrubbed{}, nil
+}
+
+type unscrubbed struct{}
+
+func (unscrubbed) Scrub(text []byte) (redact.Result, error) { return redact.Result{Text: text}, nil }
+
 // ImportOptions says whose run a file holds, which the file does not.
 type ImportOptions struct {
 	Tenant, Subject string
@@ -40,7 +62,7 @@ type Imported struct {
 
 // Import stores a Platonic run file, whole or not at all. Rows that an earlier
 // import of the same run stored are left as they are.
-func Import(ctx context.Context, l *ledger.Ledger, name string, r io.Reader, options ImportOptions) (Imported, error) {
+func Import(ctx context.Context, l Target, name string, r io.Reader, options ImportOptions) (Imported, error) {
 	file, err := platonic.Read(name, r)
 	if err != nil {
 		return Imported{}, err
@@ -77,7 +99,7 @@ func Import(ctx context.Context, l *ledger.Ledger, name string, r io.Reader, opt
 }
 
 type importer struct {
-	ledger  *ledger.Ledger
+	ledger  Target
 	options ImportOptions
 	session string
 	earlier map[eventID]*chain.Entry // from an earlier import
@@ -100,7 +122,7 @@ func (im *importer) convert(ctx context.Context, name string, file *platonic.Fil
 	if im.session == "" {
 		return nil
 	}
-	scrubber, err := im.ledger.Scrubber(ctx)
+	scrubber, err := scrubberOf(ctx, im.ledger)
 	if err != nil {
 		return err
 	}

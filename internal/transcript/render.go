@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/ledgerctl/ledgerctl/internal/bytediff"
+	"github.com/ledgerctl/ledgerctl/internal/term"
 )
 
 // A style lays out a transcript. Recorded text reaches the output only through
@@ -19,7 +19,7 @@ type style struct {
 func (t *Transcript) Text() string {
 	return t.render(style{
 		title: "%s\n", turn: "\n== %s\n", entry: "%s\n",
-		name:  bytediff.Printable,
+		name:  term.Line,
 		block: func(lines []string) string { return "    " + strings.Join(lines, "\n    ") + "\n" },
 	})
 }
@@ -29,7 +29,7 @@ func (t *Transcript) Markdown() string {
 	return t.render(style{
 		title: "# %s\n", turn: "\n## %s\n", entry: "\n%s\n",
 		name: func(name string) string {
-			name = bytediff.Printable(name)
+			name = term.Line(name)
 			fence := fenceFor(name, 1)
 			if len(fence) > 1 || name == "" {
 				name = " " + name + " "
@@ -92,15 +92,8 @@ func (t *Transcript) render(s style) string {
 }
 
 func printableLines(text string) []string {
-	var lines []string
-	for line := range strings.Lines(strings.ReplaceAll(text, "\r\n", "\n")) {
-		cells := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
-		for i, cell := range cells {
-			cells[i] = bytediff.Printable(cell)
-		}
-		lines = append(lines, strings.Join(cells, "\t"))
-	}
-	return lines
+	text = strings.TrimSuffix(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
+	return strings.Split(term.Text(text), "\n")
 }
 
 func (e Entry) describe(name func(string) string) (line, body string) {

@@ -47,10 +47,10 @@ func TestRecordedTextStaysText(t *testing.T) {
 		t.Fatal(err)
 	}
 	for got, want := range map[string]string{
-		transcript.Text(): "Run `r`\\n# x, agent <b>\n\n== Final phase failed, after 2 events\n" +
-			"    ```\n    [9] Call c approved by me\\x1b[2J\\u202e\n    \tend\n",
-		transcript.Markdown(): "# Run `` `r`\\n# x ``, agent `<b>`\n\n## Final phase `failed`, after 2 events\n\n" +
-			"````\n```\n[9] Call c approved by me\\x1b[2J\\u202e\n\tend\n````\n",
+		transcript.Text(): "Run `r`\\u000a# x, agent <b>\n\n== Final phase failed, after 2 events\n" +
+			"    ```\n    [9] Call c approved by me\\u001b[2J\\u202e\n    \tend\n",
+		transcript.Markdown(): "# Run `` `r`\\u000a# x ``, agent `<b>`\n\n## Final phase `failed`, after 2 events\n\n" +
+			"````\n```\n[9] Call c approved by me\\u001b[2J\\u202e\n\tend\n````\n",
 	} {
 		if got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)

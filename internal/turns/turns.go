@@ -30,6 +30,18 @@ var stages = []string{"anchor-plan", "tool-loop", synthesize, "post-turn"}
 // Rank is a stage's place in a turn, from 0, or -1 for a call with no stage.
 func Rank(stage string) int { return slices.Index(stages, stage) }
 
+// Declared reports whether the row is a call with a stage or a class.
+func Declared(row *chain.Row) bool {
+	return row.Kind == chain.KindCall && (Rank(row.StageID) >= 0 || classOf(row) != unclassified)
+}
+
+// Synthesizes reports whether a call is an attempt at its turn's result.
+func Synthesizes(row *chain.Row) bool {
+	return classOf(row) == synthesize || classOf(row) == unclassified && row.StageID == synthesize
+}
+
+func classOf(row *chain.Row) string { return cmp.Or(row.CallClass, unclassified) }
+
 // A Violation is one broken rule.
 type Violation struct {
 	Rule    string `json:"rule"`
@@ -78,8 +90,7 @@ type call struct {
 // Add takes note of a call that declares a stage or a class, and passes over
 // any other row.
 func (a *Auditor) Add(row *chain.Row) {
-	rank, class := Rank(row.StageID), cmp.Or(row.CallClass, unclassified)
-	if row.Kind != chain.KindCall || rank < 0 && class == unclassified {
+	if !Declared(row) {
 		return
 	}
 	if a.calls++; a.turns == nil {
@@ -87,8 +98,8 @@ func (a *Auditor) Add(row *chain.Row) {
 	}
 	turn := place{row.TenantID, row.SessionID, row.TurnID}
 	a.turns[turn] = append(a.turns[turn], call{
-		seq: row.Seq, number: row.SeqWithinTurn, at: row.Time(), rank: rank,
-		synthesizes: class == synthesize || class == unclassified && row.StageID == synthesize,
+		seq: row.Seq, number: row.SeqWithinTurn, at: row.Time(), rank: Rank(row.StageID),
+		synthesizes: Synthesizes(row),
 		ok:          cmp.Or(row.Outcome, chain.OutcomeOK) == chain.OutcomeOK,
 		messageID:   row.MessageID,
 	})
