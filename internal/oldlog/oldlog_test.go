@@ -74,6 +74,13 @@ func TestEverySpellingOfALogGivesTheSameCalls(t *testing.T) {
 	}
 }
 
+func TestBodiesKeepTheirSpaces(t *testing.T) {
+	got, err := readAll(`columns: {model: model_name, response: text}`, "Model Name,text\n m , Paris \n")
+	if err != nil || got[0].Model != "m" || string(got[0].Response.Body) != " Paris " {
+		t.Errorf("%+v, %v", got, err)
+	}
+}
+
 func TestNestedJSON(t *testing.T) {
 	got, err := readAll(`{columns: {model: r.choices.0.model, request: q, usage.inputTokens: in, usage.outputTokens: out}, drop: [r.key]}`,
 		`{"q":{"a":"\ud800\u0000", "a":9007199254740993},"r":{"choices":[{"model":"m"}],"key":"k","id":7},"in":3,"out":null}`)

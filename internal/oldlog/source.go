@@ -89,7 +89,7 @@ type csvSource struct {
 }
 
 func sameName(a, b string) bool {
-	return strings.EqualFold(strings.Join(strings.Fields(a), " "), strings.Join(strings.Fields(b), " "))
+	return strings.EqualFold(strings.Join(strings.Fields(a), "_"), strings.Join(strings.Fields(b), "_"))
 }
 
 func indexOf(header []string, name string) int {
@@ -135,6 +135,8 @@ func newCSVSource(m *Mapping, text *bufio.Reader, head []byte) (source, error) {
 	if err != nil {
 		return nil, err
 	}
+	headerText := bytes.SplitN(head, []byte("\n"), headerLine+1)[headerLine-1]
+	padded := delimiter != '\t' && bytes.Contains(headerText, []byte(string(delimiter)+" "))
 	s := &csvSource{guard: &guard{Reader: text}}
 	s.reader = csv.NewReader(s.guard)
 	s.reader.Comma, s.reader.FieldsPerRecord, s.reader.TrimLeadingSpace = delimiter, -1, delimiter != '\t'
@@ -151,9 +153,14 @@ func newCSVSource(m *Mapping, text *bufio.Reader, head []byte) (source, error) {
 		}
 	}
 	s.reader.LazyQuotes, s.reader.ReuseRecord = false, true
+	// A space at the start of a prompt is evidence, unless the header shows
+	// that this file puts one after its delimiters.
+	s.reader.TrimLeadingSpace = padded
 	for _, name := range m.sources {
 		i := indexOf(s.header, name)
-		if indexOf(s.header[i+1:], name) >= 0 {
+		if i < 0 { // the search saw only the start of a very long header
+			return nil, fmt.Errorf("line %d: the header has no column %q", headerLine, name)
+		} else if indexOf(s.header[i+1:], name) >= 0 {
 			return nil, fmt.Errorf("line %d: two columns are called %q", headerLine, name)
 		}
 		s.columns = append(s.columns, i)
