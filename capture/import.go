@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/platonic"
 	"github.com/ledgerctl/ledgerctl/internal/textfile"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -55,6 +57,8 @@ type Imported struct {
 	Records    int64 `json:"records"`
 	Added      int64 `json:"added"`
 	Duplicates int64 `json:"duplicates"`
+	// Events counts the added rows that are events of a run, not calls.
+	Events int64 `json:"events,omitempty"`
 	// Erased counts the duplicates whose payloads were erased, and stay so.
 	Erased int64 `json:"erased,omitempty"`
 	// Skipped counts what stands for no call of its own: titles and empty rows
@@ -63,10 +67,11 @@ type Imported struct {
 	// Reconstructed counts the calls with a body that is not the bytes sent.
 	Reconstructed int64 `json:"reconstructed,omitempty"`
 
-	// Totals over the file's calls, duplicates included, to set against the source.
-	InputTokens  int64 `json:"inputTokens"`
-	OutputTokens int64 `json:"outputTokens"`
-	UnknownUsage int64 `json:"unknownUsage"`
+	// Totals over the file's calls, duplicates included, to set against the
+	// source. They are not taken for a run.
+	InputTokens  int64 `json:"inputTokens,omitempty"`
+	OutputTokens int64 `json:"outputTokens,omitempty"`
+	UnknownUsage int64 `json:"unknownUsage,omitempty"`
 	CostMicros   int64 `json:"costMicros,omitempty"`
 
 	Notes []string `json:"notes,omitempty"`
@@ -81,10 +86,14 @@ type Imported struct {
 // nothing, so it is also the way to go on after any other error.
 func Import(ctx context.Context, l ImportTarget, name string, file io.Reader, options ImportOptions) (*Imported, error) {
 	im := &importer{ledger: l, options: options, result: Imported{File: name}}
-	if err := im.run(ctx, file); err != nil {
+	switch err := im.run(ctx, file); {
+	case err == nil:
+		return &im.result, nil
+	case strings.HasPrefix(err.Error(), name+":"):
+		return nil, err
+	default:
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return &im.result, nil
 }
 
 type importer struct {
@@ -105,6 +114,9 @@ func (im *importer) run(ctx context.Context, file io.Reader) error {
 	}
 	if err := refuseNonText(head); err != nil {
 		return err
+	}
+	if platonic.Detect(head) {
+		return im.platonicRun(ctx, text)
 	}
 	whole, err := readWhole(text)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/fingerprint"
 	"github.com/ledgerctl/ledgerctl/internal/bytediff"
 	"github.com/ledgerctl/ledgerctl/internal/parallel"
+	"github.com/ledgerctl/ledgerctl/internal/runlog"
 	"github.com/ledgerctl/ledgerctl/internal/wire"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -35,19 +36,22 @@ type Comparison struct {
 	Withheld      []Withheld `json:"withheld,omitempty"`
 	OtherWithheld []Withheld `json:"otherWithheld,omitempty"`
 
-	// Diverged counts sessions. Divergences describes the first ten.
-	Diverged    int64              `json:"diverged"`
-	Divergences []*DivergenceError `json:"divergences,omitempty"`
+	// Diverged counts the sessions whose calls differ, and DivergedInEvents
+	// those whose events do. Divergences describes the first ten of each.
+	Diverged         int64              `json:"diverged"`
+	DivergedInEvents int64              `json:"divergedInEvents"`
+	Divergences      []*DivergenceError `json:"divergences,omitempty"`
 }
 
 // Compare pairs the sessions of two recordings in the order of their first
 // calls, and the calls of each pair in order. It compares requests and
 // responses byte for byte, and ignores ids, times, hosts, subjects and
-// metadata. If they diverge, it returns the comparison together with its first
-// [*DivergenceError].
+// metadata. It compares the events of agent runs too, without their clock times
+// and run ids. If the two diverge, it returns the comparison together with its
+// first [*DivergenceError].
 //
-// It holds a few bodies at a time, and eight bytes for each call whose partner
-// has yet to come.
+// Of calls it holds a few bodies at a time, and eight bytes for each call whose
+// partner has yet to come.
 func Compare(ctx context.Context, first, second Source, filter ledger.Filter) (*Comparison, error) {
 	filter.Kind = chain.KindCall
 	c := comparer{
@@ -92,7 +96,15 @@ func Compare(ctx context.Context, first, second Source, filter ledger.Filter) (*
 		}
 		r.Divergences = append(r.Divergences, d)
 	}
-	if len(found) > 0 {
+	events, err := runlog.CompareEvents(ctx, first, second, filter)
+	if err != nil {
+		return nil, err
+	}
+	r.DivergedInEvents = int64(len(events))
+	for _, difference := range events[:min(len(events), maxDivergences)] {
+		r.Divergences = append(r.Divergences, eventDivergence(difference))
+	}
+	if len(r.Divergences) > 0 {
 		return r, r.Divergences[0]
 	}
 	return r, nil

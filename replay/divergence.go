@@ -7,6 +7,7 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/bytediff"
+	"github.com/ledgerctl/ledgerctl/internal/runlog"
 )
 
 // DivergenceKind says how a session went differently.
@@ -18,15 +19,18 @@ const (
 	Missing DivergenceKind = "missing" // it lacks a call of the first
 	Extra   DivergenceKind = "extra"   // it has a call that the first lacks
 	Moved   DivergenceKind = "moved"   // it has the call, but later
+	// OtherEvent means that an agent run's event differs, is missing or is extra.
+	OtherEvent DivergenceKind = "event"
 )
 
-// CallID names a call: its row and its identity.
+// CallID names a call: its row and its identity. For an event it has the row,
+// the tenant and the session.
 type CallID struct {
 	Row           int64  `json:"row"`
 	TenantID      string `json:"tenantId"`
 	SessionID     string `json:"sessionId"`
-	TurnID        string `json:"turnId"`
-	StageID       string `json:"stageId"`
+	TurnID        string `json:"turnId,omitempty"`
+	StageID       string `json:"stageId,omitempty"`
 	SeqWithinTurn int64  `json:"seqWithinTurn"`
 }
 
@@ -62,6 +66,20 @@ type DivergenceError struct {
 	Hint string `json:"hint,omitempty"`
 }
 
+func eventDivergence(e runlog.Difference) *DivergenceError {
+	id := func(row int64) *CallID {
+		if row == 0 {
+			return nil
+		}
+		return &CallID{Row: row, TenantID: e.Tenant, SessionID: e.Session}
+	}
+	d := &DivergenceError{Kind: OtherEvent, Call: id(e.Seq), Other: id(e.OtherSeq), Offset: -1, Hint: e.String()}
+	if c := e.Content; c != nil {
+		d.Part, d.Path, d.Want, d.Got = "event content", c.Path, c.Want, c.Got
+	}
+	return d
+}
+
 // Is makes the error match [chain.ErrEvidence].
 func (d *DivergenceError) Is(target error) bool { return target == chain.ErrEvidence }
 
@@ -72,6 +90,8 @@ func (d *DivergenceError) Error() string {
 		fmt.Fprintf(&text, "missing call: %s is not in the other recording", d.Call)
 	case Extra:
 		fmt.Fprintf(&text, "extra call: the other recording's %s is not in this one", d.Other)
+	case OtherEvent:
+		return "different event: " + d.Hint
 	case Moved:
 		fmt.Fprintf(&text, "moved call: %s comes later in the other recording, as %s", d.Call, d.Other)
 	default:

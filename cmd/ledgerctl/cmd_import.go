@@ -150,6 +150,9 @@ func importFiles(cmd *cobra.Command, target importTarget, paths []string, option
 		if !wantJSON(cmd) {
 			printImported(cmd.OutOrStdout(), done, options)
 		}
+		for _, note := range done.Notes {
+			notef(cmd, "%s: %s", term.Line(path), note)
+		}
 	}
 	err := report(cmd, result, func(w io.Writer) {
 		if len(paths) > 1 {
@@ -194,6 +197,9 @@ func printImported(w io.Writer, done *capture.Imported, options capture.ImportOp
 	if done.Erased > 0 {
 		line += fmt.Sprintf(" (%d erased)", done.Erased)
 	}
+	if done.Events > 0 {
+		line += fmt.Sprintf(" (%s of run %s)", plural(done.Events, "event"), done.Session)
+	}
 	if done.Reconstructed > 0 && options.Mapping == nil {
 		line += fmt.Sprintf(", %d with reconstructed bodies", done.Reconstructed)
 	}
@@ -213,7 +219,7 @@ func printImported(w io.Writer, done *capture.Imported, options capture.ImportOp
 		}
 		details = append(details, totals)
 	}
-	lines := append(append([]string{line}, details...), done.Notes...)
+	lines := append([]string{line}, details...)
 	for i := range lines {
 		lines[i] = term.Line(lines[i])
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/runlog"
 	"github.com/ledgerctl/ledgerctl/ledger"
 	"github.com/ledgerctl/ledgerctl/replay"
 )
@@ -72,6 +73,7 @@ type replayed struct {
 	// Unvouched means that no trusted key stood behind the verification.
 	Unvouched bool `json:"unvouched,omitempty"`
 	*replay.Summary
+	Audit *runlog.Report `json:"audit"`
 
 	name   string
 	source replay.Source
@@ -93,6 +95,8 @@ func (f *replayFlags) run(cmd *cobra.Command, arg string) error {
 			comparison, err := replay.Compare(cmd.Context(), first.source, second.source, f.filter)
 			if comparison == nil {
 				return err
+			} else if err != nil { // the report has the details
+				err = fault.Evidence("%s and %s diverge", first.name, second.name)
 			}
 			return f.finish(cmd, replayReport{replayed: first, Other: second, Comparison: comparison}, err)
 		})
@@ -103,11 +107,13 @@ func (f *replayFlags) finish(cmd *cobra.Command, r replayReport, failure error) 
 	if failure == nil && r.Calls+r.Events == 0 && f.filter != (ledger.Filter{}) {
 		return fault.Refused("%s has no calls or events in that tenant or session", r.name)
 	}
-	r.OK = failure == nil
-	if err := report(cmd, r, r.print); err != nil || failure == nil {
-		return err
+	for _, recording := range []*replayed{r.replayed, r.Other} {
+		if failure == nil && recording != nil && len(recording.Audit.Violations) > 0 {
+			failure = fault.Evidence("%s breaks a rule: %v", recording.name, recording.Audit.Violations[0])
+		}
 	}
-	return reported{failure}
+	r.OK = failure == nil
+	return cmp.Or(report(cmd, r, r.print), failure)
 }
 
 // withReplayed opens, verifies and re-feeds a recording, and keeps it open for use.
@@ -126,7 +132,10 @@ func (f *replayFlags) withReplayed(cmd *cobra.Command, arg string, use func(*rep
 }
 
 func (f *replayFlags) refeed(ctx context.Context, r *replayed, use func(*replayed) error) (err error) {
-	if r.Summary, err = replay.Check(ctx, r.source, f.filter); err != nil {
+	if r.Summary, err = replay.Check(ctx, r.source, f.filter); err == nil {
+		r.Audit, err = runlog.Audit(ctx, r.source, f.filter)
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", r.name, err)
 	}
 	return use(r)
@@ -179,6 +188,7 @@ func (r *replayed) print(w io.Writer) {
 		fmt.Fprintf(w, "  %s, so left out of the digest\n", withheld)
 	}
 	fmt.Fprintf(w, "  digest %s\n", r.Digest)
+	r.Audit.WriteText(w)
 }
 
 func (r replayReport) print(w io.Writer) {
@@ -188,11 +198,18 @@ func (r replayReport) print(w io.Writer) {
 		return
 	}
 	r.Other.print(w)
-	if c.Diverged == 0 {
-		fmt.Fprintf(w, "EQUAL: %s in %s\n", plural(c.Equal, "call"), plural(c.Sessions, "session"))
-	} else {
-		fmt.Fprintf(w, "DIVERGED: %d of %s\n", c.Diverged, plural(c.Sessions, "session"))
+	switch {
+	case len(c.Divergences) > 0:
+		fmt.Fprintf(w, "DIVERGED: calls in %d of %s", c.Diverged, plural(c.Sessions, "session"))
+		if c.DivergedInEvents > 0 {
+			fmt.Fprintf(w, ", and events in %s", plural(c.DivergedInEvents, "session"))
+		}
+	case r.Events > 0:
+		fmt.Fprintf(w, "EQUAL: %s in %s, and %s", plural(c.Equal, "call"), plural(c.Sessions, "session"), plural(r.Events, "event"))
+	default:
+		fmt.Fprintf(w, "EQUAL: %s in %s", plural(c.Equal, "call"), plural(c.Sessions, "session"))
 	}
+	fmt.Fprintln(w)
 	if c.RenamedTokens > 0 {
 		fmt.Fprintf(w, "  compared up to a one-to-one renaming of %s; the values behind them were not compared\n", plural(c.RenamedTokens, "scrubbing token"))
 	}
@@ -211,7 +228,7 @@ func (r replayReport) print(w io.Writer) {
 	for _, divergence := range c.Divergences {
 		fmt.Fprintf(w, "\n%v\n", divergence)
 	}
-	if more := c.Diverged - int64(len(c.Divergences)); more > 0 {
+	if more := c.Diverged + c.DivergedInEvents - int64(len(c.Divergences)); more > 0 {
 		fmt.Fprintf(w, "\nand %d more; --session narrows the comparison\n", more)
 	}
 }
