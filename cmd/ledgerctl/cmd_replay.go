@@ -26,6 +26,7 @@ type replayFlags struct {
 
 func newReplayCommand() *cobra.Command {
 	var flags replayFlags
+	var serve replayCommandFlags
 	cmd := &cobra.Command{
 		Use:   "replay LEDGER [--against OTHER | -- COMMAND...]",
 		Short: "Re-feed a ledger, compare two, or answer a program from one",
@@ -57,10 +58,17 @@ usage or no trusted key; 3 could not run.`,
 			return cobra.ExactArgs(1)(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+				return serve.run(cmd, args[0], args[dash:], &flags.trustFlags, flags.filter)
+			}
+			if err := serve.checkUnused(cmd); err != nil {
+				return err
+			}
 			return flags.run(cmd, args[0])
 		},
 	}
 	flags.register(cmd)
+	serve.register(cmd)
 	cmd.Flags().StringVar(&flags.against, "against", "", "compare with this other `ledger`")
 	cmd.Flags().StringVar(&flags.filter.Tenant, "tenant", "", "only this tenant")
 	cmd.Flags().StringVar(&flags.filter.Session, "session", "", "only this session (of --tenant, or the default tenant)")
