@@ -147,8 +147,7 @@ func firstDifference(a, b *Run) *Difference {
 	return nil
 }
 
-// retained is false where there was content, and at most its fingerprint is left.
-func (s *step) retained() bool { return s.withheld == nil && s.payload.Response.Fingerprint == "" }
+func (s *step) retained() bool { return s.withheld == nil && !s.dropped }
 
 // essence is a step's content in one spelling, without its time and run id.
 func (s *step) essence() []byte {

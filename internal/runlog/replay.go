@@ -49,6 +49,7 @@ type step struct {
 	entry    *chain.Entry
 	payload  *ledger.Payload // empty, never nil, when there is none to read
 	withheld *ledger.WithheldError
+	dropped  bool // its content was not retained
 
 	// For the run's own events.
 	record run.Record // its Event is nil if the content is missing or bad
@@ -70,7 +71,10 @@ func openStep(ctx context.Context, r Source, e *chain.Entry) (*step, error) {
 	if payload != nil {
 		s.payload = payload
 	}
-	if s.ofRun() && (len(s.payload.Content) > 0 || e.Event == run.Finished{}.Name()) {
+	// Where content was left out by the ledger or a bundle, there is nothing to
+	// judge. Where the host gave none, its event lacks its fields.
+	s.dropped = payload == nil && e.Payload != nil || s.payload.Response.Fingerprint != ""
+	if s.ofRun() && !s.dropped {
 		if s.record, s.isLine, s.bad = decodeContent(&e.Row, s.payload.Content); s.bad != nil {
 			s.record = run.Record{}
 		}
@@ -139,7 +143,7 @@ func (p *replayer) add(s *step) {
 	case s.withheld != nil && p.status.Status != Erased:
 		p.stop(Restricted, s.withheld.By)
 	case p.status.Status != Valid:
-	case s.bad == nil && s.record.Event == nil:
+	case s.dropped:
 		p.stop(NotRetained, 0)
 	case s.entry.EventSeq > int64(p.state.NextSeq()):
 		if p.early == nil {

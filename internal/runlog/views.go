@@ -69,7 +69,7 @@ func (s *step) unreadable() Status {
 		return Restricted
 	case s.bad != nil:
 		return Broken
-	case s.ofRun() && s.record.Event == nil:
+	case s.dropped:
 		return NotRetained
 	}
 	return ""
