@@ -56,13 +56,14 @@ type Store struct {
 	intents  intentSlots
 	stopped  atomic.Pointer[error]
 
-	turn    sync.Mutex // held from Lock to unlock
-	lock    io.Closer
-	rows    int64 // -1 until Settle
-	segment appender
-	pack    appender
-	keys    vfs.File
-	buffer  []byte
+	turn     sync.Mutex // held from Lock to unlock
+	lock     io.Closer
+	rows     int64 // -1 until Settle
+	released int64 // the size of the last checkpoint set
+	segment  appender
+	pack     appender
+	keys     vfs.File
+	buffer   []byte
 
 	documents sync.Mutex
 	sealing   sync.Mutex
@@ -172,10 +173,13 @@ func (s *Store) Checkpoint(context.Context) ([]byte, error) {
 func (s *Store) SetCheckpoint(_ context.Context, size int64, note []byte) error {
 	if size > s.rows {
 		return fmt.Errorf("a checkpoint of %d rows is ahead of the %d stored", size, s.rows)
+	} else if size < s.released {
+		return fmt.Errorf("a checkpoint of %d rows is behind the last, of %d", size, s.released)
 	}
 	if err := s.write(func() error { return vfs.WriteFile(s.FS, s.file("checkpoint"), note) }); err != nil {
 		return err
 	}
+	s.released = size
 	active := s.segment.first
 	seal := func() error { return s.write(func() error { return s.sealFull(min(size, active)) }) }
 	if s.SealInline {

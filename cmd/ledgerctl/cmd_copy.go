@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/home"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+func init() { register(groupOperate, newCopyCommand, newPromoteCommand) }
+
+func newCopyCommand() *cobra.Command {
+	var flags verifyFlags
+	cmd := &cobra.Command{
+		Use:   "copy LEDGER DESTINATION",
+		Short: "Back a ledger up, or move it to another store",
+		Long: `Copy a ledger up to its checkpoint, byte for byte, and verify the copy. The
+ledger may be in use. Erased payloads and keys are left out, and so is the
+private key: back up the keystore too.
+
+DESTINATION is a new directory or postgres:// URL, or an earlier copy of the same
+ledger, which is brought up to date with the rows and erasures since. After an
+interruption, run it again. The copy is read-only until "promote".`,
+		Example: `  ledgerctl copy L /mnt/backup/L
+  ledgerctl copy L postgres://owner@db.example.com/audit --key L.pub`,
+		Args: cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options, err := flags.optionsSince()
+			if err != nil {
+				return err
+			}
+			if _, err := os.Stat(filepath.Join(args[1], "readonly.json")); err != nil {
+				if err := checkEmpty(args[1]); err != nil {
+					return err
+				}
+			}
+			return with(cmd, args[0], openSource, func(ctx context.Context, src ledger.Source) error {
+				dst, err := openStore(cmd, args[1])
+				if err != nil {
+					return err
+				}
+				bar := newProgressBar(cmd, "copying")
+				verdict, err := ledger.Copy(ctx, dst, src, ledger.VerifyOptions{Options: options, Open: flags.open, Progress: bar.update}, ledgerOptions())
+				bar.finish()
+				if verdict, err = flags.explain(options, verdict, err); err == nil {
+					notef(cmd, "Copied %s to %s, which is read-only until `ledgerctl promote`.", src, dst)
+				}
+				return reportVerdict(cmd, "the copy", verdict, err)
+			})
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().StringVar(&flags.since, "since", "", "a checkpoint `file` kept elsewhere, which the copy must extend")
+	cmd.Flags().BoolVar(&flags.open, "open", false, "also decrypt every payload of the copy; needs the keystore")
+	return cmd
+}
+
+func newPromoteCommand() *cobra.Command {
+	var since, origin string
+	var why reasonFlags
+	cmd := &cobra.Command{
+		Use:   "promote LEDGER --since CHECKPOINT",
+		Short: "Make a copy or a restore writable",
+		Long: `Make a copy or a restore the ledger that is written to. Stop the original's
+writers first, for good: two writers under one origin are a fork.
+
+--since is the original's latest checkpoint, from outside the copy, or a proof or
+receipt that holds it. If the copy lacks some of those rows, it can go on only
+under a new --origin, and verifiers must be given its key under that name.`,
+		Example: `  ledgerctl checkpoint L --out last.checkpoint
+  ledgerctl promote /mnt/backup/L --since last.checkpoint
+  ledgerctl promote /mnt/backup/L --since erasure.receipt --origin example.com/agents-2`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			note, err := readCheckpoint(since)
+			if err != nil {
+				return err
+			}
+			outside, err := chain.ParseCheckpoint(note)
+			if err != nil {
+				return fmt.Errorf("%s: %w", since, err)
+			}
+			promote := func(cmd *cobra.Command, arg string) (*ledger.Ledger, error) {
+				store, err := openStore(cmd, arg)
+				if err != nil {
+					return nil, err
+				}
+				return ledger.Promote(cmd.Context(), store, ledger.Promotion{Since: note, Origin: origin, Reason: why.reason()}, ledgerOptions())
+			}
+			return with(cmd, args[0], promote, func(ctx context.Context, l *ledger.Ledger) error {
+				return reportPromoted(ctx, cmd, l, outside.Origin)
+			})
+		},
+	}
+	cmd.Flags().StringVar(&since, "since", "", "the original's latest checkpoint, or a proof or receipt (a `file`; required)")
+	cmd.Flags().StringVar(&origin, "origin", "", "the `name` to go on under, if the copy is behind")
+	why.register(cmd, "restored-behind")
+	_ = cmd.MarkFlagRequired("since") // the flag exists
+	return cmd
+}
+
+func reportPromoted(ctx context.Context, cmd *cobra.Command, l *ledger.Ledger, predecessor string) error {
+	status, err := l.Status(ctx)
+	if err != nil {
+		return err
+	}
+	renamed := status.Origin != predecessor
+	if renamed {
+		if err := home.Remember(status.Key); err != nil {
+			notef(cmd, "warning: the key could not be remembered, so verify will need --key: %v", err)
+		}
+	}
+	return report(cmd, status, func(w io.Writer) {
+		fmt.Fprintf(w, "Promoted %s (%s). Never write to the original again.\n", l.Source(), plural(status.Size, "row"))
+		if renamed {
+			fmt.Fprintf(w, "It was behind %s, and goes on as %s. Repeat any erasure that it missed.\nIts public key, for whoever verifies it:\n%s\n", predecessor, status.Origin, status.Key)
+		}
+	})
+}

@@ -1,0 +1,62 @@
+package postgres
+
+import (
+	"context"
+	"io/fs"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+)
+
+// checkName refuses what could not be copied to a directory.
+func checkName(name string) error {
+	if !fs.ValidPath(name) || strings.ContainsAny(name, "\\:\x00") {
+		return fault.Refused("%q is not a document's name", name)
+	}
+	return nil
+}
+
+// Document returns a small file that is kept with the ledger.
+func (s *Store) Document(ctx context.Context, name string) ([]byte, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	return s.value(ctx, `SELECT data FROM documents WHERE name = $1`, name)
+}
+
+// Documents lists, in order, the names that start with prefix.
+func (s *Store) Documents(ctx context.Context, prefix string) (names []string, err error) {
+	err = s.pooled(ctx, func() (err error) {
+		rows, _ := s.pool.Query(ctx, `SELECT name FROM documents WHERE name >= $1 AND starts_with(name, $1) ORDER BY name`, prefix)
+		names, err = pgx.CollectRows(rows, pgx.RowTo[string])
+		return err
+	})
+	return names, orEmpty(err)
+}
+
+// PutDocument creates or replaces a document.
+func (s *Store) PutDocument(ctx context.Context, name string, data []byte) error {
+	return s.changeDocument(ctx, name, `INSERT INTO documents VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET data = $2`, name, append([]byte{}, data...))
+}
+
+// DeleteDocument removes a document, if it exists.
+func (s *Store) DeleteDocument(ctx context.Context, name string) error {
+	return orEmpty(s.changeDocument(ctx, name, `DELETE FROM documents WHERE name = $1`, name))
+}
+
+func (s *Store) changeDocument(ctx context.Context, name, sql string, args ...any) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	change := func(q querier) error {
+		_, err := q.Exec(ctx, sql, args...)
+		return err
+	}
+	// A writer that lost its lock must not replace the epoch keys of the next.
+	if strings.HasPrefix(name, "keyring/") && s.writer.held.Load() {
+		return s.locked(func(w *writer) error { return change(w.conn) })
+	}
+	return s.pooled(ctx, func() error { return change(s.pool) })
+}

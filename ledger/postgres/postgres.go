@@ -1,0 +1,236 @@
+// Package postgres keeps a ledger in a schema of a PostgreSQL database, version
+// 14 or later, so that any number of processes can append to it. It stores the
+// same bytes as a directory does.
+//
+// Pass the result of [Open] to ledger.Create, ledger.Open or ledger.NewReader.
+// Writers take turns under an advisory lock, and each keeps an index of its own
+// on its local disk.
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+// patience is how long calls wait for a database that has gone away, counted
+// from the start of the outage. It covers an ordinary restart.
+const patience = 10 * time.Second
+
+// Store is a ledger in PostgreSQL. Its methods are those of [ledger.Store],
+// and [Store.Lead].
+type Store struct {
+	config
+	pool          *pgxpool.Pool
+	schemaChecked atomic.Bool
+	outage        outage
+	ahead         readAhead
+
+	turn   chan struct{} // full from Lock to unlock
+	writer writer
+
+	owner   string      // of the intents that this Store puts
+	leasing atomic.Bool // it has put one
+
+	open       context.Context // ends at Close
+	stop       context.CancelFunc
+	background sync.WaitGroup
+	closeOnce  func() error
+}
+
+var _ ledger.Store = (*Store)(nil)
+
+// Open returns the store at a postgres:// URL. It connects when first used, and
+// creates the tables when first locked. Besides libpq's parameters and
+// environment variables, such as PGPASSWORD, the URL takes:
+//
+//	schema     the SQL schema that holds the ledger (default ledgerctl)
+//	lease      how long a silent process keeps its locks and intents (default 30s)
+//	cache_dir  where a writer keeps its index (default: the user's cache directory)
+func Open(url string) (*Store, error) {
+	c, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{config: c, turn: make(chan struct{}, 1), owner: rand.Text()}
+	s.open, s.stop = context.WithCancel(context.Background())
+	s.closeOnce = sync.OnceValue(s.close)
+	c.pooling.AfterConnect = s.setUp
+	if s.pool, err = pgxpool.NewWithConfig(s.open, c.pooling); err != nil {
+		s.stop()
+		return nil, s.named(err)
+	}
+	s.every(s.renewIntents)
+	s.every(s.writer.keepAlive)
+	return s, nil
+}
+
+// String is the database's URL, without user or password.
+func (s *Store) String() string { return s.name }
+
+// CacheDir is a folder of this ledger's own, on the local disk.
+func (s *Store) CacheDir() string { return s.cacheDir }
+
+// Close gives up the store's intents, and disconnects.
+func (s *Store) Close() error { return s.closeOnce() }
+
+func (s *Store) close() error {
+	s.stop()
+	s.background.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+	defer cancel()
+	s.releaseIntents(ctx)
+	s.writer.close()
+	s.pool.Close()
+	return nil
+}
+
+// setUp overrides whatever defaults the server, database or role has. Under any
+// isolation but read committed, the head read after the lock would be stale.
+func (s *Store) setUp(ctx context.Context, conn *pgx.Conn) error {
+	_, err := conn.Exec(ctx, `SELECT set_config('search_path', $1, false),
+		set_config('default_transaction_isolation', 'read committed', false),
+		set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)`,
+		pgx.Identifier{s.schema}.Sanitize()+", pg_temp")
+	return err
+}
+
+// connect opens a session that will hold an advisory lock. The server ends it,
+// and so frees the lock, if its process freezes or is cut off for a lease.
+func (s *Store) connect(ctx context.Context) (*pgx.Conn, error) {
+	conn, err := pgx.ConnectConfig(ctx, s.pooling.ConnConfig.Copy())
+	if err != nil {
+		return nil, err
+	}
+	var fsync bool
+	if err = s.setUp(ctx, conn); err == nil {
+		err = conn.QueryRow(ctx, `SELECT current_setting('fsync')::boolean, set_config('idle_session_timeout', $1, false),
+			set_config('idle_in_transaction_session_timeout', $1, false), set_config('tcp_user_timeout', $1, false)`,
+			fmt.Sprint(s.lease.Milliseconds())).Scan(&fsync, nil, nil, nil)
+	}
+	if err == nil && !fsync {
+		err = errors.New("the server runs with fsync off, so no row would be durable")
+	}
+	if err != nil {
+		disconnect(conn)
+		return nil, err
+	}
+	return conn, nil
+}
+
+func disconnect(conn *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = conn.Close(ctx) // the socket closes in any case
+}
+
+func (s *Store) lockKey(purpose string) int64 {
+	sum := sha256.Sum256([]byte("ledgerctl/" + purpose + "/" + s.schema))
+	return int64(binary.BigEndian.Uint64(sum[:]))
+}
+
+// beat is the time between signs of life, of which a lease can miss several.
+func (s *Store) beat() time.Duration { return s.lease / 5 }
+
+func (s *Store) every(work func(context.Context)) {
+	s.background.Go(func() {
+		for sleep(s.open, s.beat()) {
+			ctx, cancel := context.WithTimeout(s.open, s.lease/2)
+			work(ctx)
+			cancel()
+		}
+	})
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (s *Store) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", s.name, err)
+}
+
+// An outage is a time during which this process could not reach the database.
+type outage struct {
+	sync.Mutex
+	reached      bool      // ever: a wrong address should fail at once
+	began, ended time.Time // of the latest; began is zero once it is over
+}
+
+// note takes the result of a call, and reports whether to try it again.
+func (o *outage) note(err error) (retry bool) {
+	o.Lock()
+	defer o.Unlock()
+	if err == nil && !o.began.IsZero() {
+		o.began, o.ended = time.Time{}, time.Now()
+	}
+	if o.reached = o.reached || err == nil; !o.reached || !disconnected(err) {
+		return false
+	}
+	if o.began.IsZero() {
+		o.began = time.Now()
+	}
+	return time.Since(o.began) < patience
+}
+
+func (o *outage) within(d time.Duration) bool {
+	o.Lock()
+	defer o.Unlock()
+	return !o.began.IsZero() || time.Since(o.ended) < d
+}
+
+func disconnected(err error) bool {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// The classes of connection failures and of shutdowns.
+		return strings.HasPrefix(refusal.Code, "08") || strings.HasPrefix(refusal.Code, "57P")
+	}
+	_, network := errors.AsType[*net.OpError](err)
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	return network || connecting || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || errors.Is(err, pgconn.ErrConnClosed)
+}
+
+// retry runs a step that is safe to repeat, through a short outage.
+func (s *Store) retry(ctx context.Context, step func() error) error {
+	for delay := time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
+		if s.open.Err() != nil {
+			return s.named(fs.ErrClosed)
+		}
+		if err := step(); !s.outage.note(err) || !sleep(ctx, delay) {
+			return s.named(err)
+		}
+	}
+}
+
+// pooled is retry for a step that needs the tables but not the lock.
+func (s *Store) pooled(ctx context.Context, step func() error) error {
+	return s.retry(ctx, func() error {
+		if err := s.checkSchema(ctx, s.pool); err != nil {
+			return err
+		}
+		return step()
+	})
+}

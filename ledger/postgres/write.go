@@ -1,0 +1,221 @@
+package postgres
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+// statementBytes keeps the arrays of a large commit far below the server's limit.
+const statementBytes = 16 << 20
+
+// writer is the session that takes the ledger's lock. Whatever needs the lock
+// runs in that session, so nothing can commit once the lock is lost.
+type writer struct {
+	sync.Mutex
+	conn *pgx.Conn
+	held atomic.Bool
+
+	rows int64  // when last seen under the lock
+	last []byte // the line of the last of them
+}
+
+var errNoLock = errors.New("the writer's lock is not held")
+
+// Lock waits for the other writers. If the database has lost rows that this
+// Store has seen, as after a failover to a lagging replica, it fails for good.
+func (s *Store) Lock(ctx context.Context) (rows int64, unlock func(), err error) {
+	select {
+	case s.turn <- struct{}{}:
+	case <-ctx.Done():
+		return 0, nil, ctx.Err()
+	}
+	w := &s.writer
+	w.Lock()
+	defer w.Unlock()
+	err = s.retry(ctx, func() error {
+		err := s.lock(ctx)
+		if err != nil {
+			w.drop()
+		}
+		return err
+	})
+	if err != nil {
+		<-s.turn
+		return 0, nil, err
+	}
+	w.held.Store(true)
+	return w.rows, s.unlock, nil
+}
+
+func (s *Store) lock(ctx context.Context) (err error) {
+	w := &s.writer
+	if w.conn == nil || w.conn.IsClosed() {
+		if w.conn, err = s.connect(ctx); err != nil {
+			return err
+		}
+		if err := s.ensureSchema(ctx, w.conn); err != nil {
+			return err
+		}
+	}
+	// The head is read by a statement of its own, which starts after the wait.
+	var batch pgx.Batch
+	var rows int64
+	var seen, last []byte
+	batch.Queue(`SELECT pg_advisory_lock($1)`, s.lockKey("writer"))
+	batch.Queue(`SELECT (SELECT coalesce(max(seq) + 1, 0) FROM entries), (SELECT line FROM entries ORDER BY seq DESC LIMIT 1),
+		(SELECT line FROM entries WHERE seq = $1)`, w.rows-1).QueryRow(func(row pgx.Row) error { return row.Scan(&rows, &last, &seen) })
+	if err := w.conn.SendBatch(ctx, &batch).Close(); err != nil {
+		return err
+	}
+	if !bytes.Equal(seen, w.last) {
+		return fault.Evidence("row %d was committed, and is now gone or different: the database was rolled back, and writing on would fork the ledger", w.rows-1)
+	}
+	w.rows, w.last = rows, last
+	return nil
+}
+
+func (s *Store) unlock() {
+	w := &s.writer
+	w.Lock()
+	defer w.Unlock()
+	ctx, cancel := context.WithTimeout(s.open, s.lease)
+	defer cancel()
+	if w.held.Store(false); w.conn != nil {
+		if _, err := w.conn.Exec(ctx, `SELECT pg_advisory_unlock($1)`, s.lockKey("writer")); err != nil {
+			w.drop()
+		}
+	}
+	<-s.turn
+}
+
+// drop ends the session, and with it any lock.
+func (w *writer) drop() {
+	if w.conn != nil {
+		disconnect(w.conn)
+		w.conn = nil
+	}
+}
+
+func (w *writer) close() {
+	w.Lock()
+	defer w.Unlock()
+	w.drop()
+}
+
+// keepAlive lets long work, such as a copy, keep the lock.
+func (w *writer) keepAlive(ctx context.Context) {
+	if !w.TryLock() {
+		return
+	}
+	defer w.Unlock()
+	if w.held.Load() && w.conn != nil && w.conn.Ping(ctx) != nil {
+		w.drop()
+	}
+}
+
+// locked runs a step in the session that holds the lock. It never retries.
+func (s *Store) locked(step func(*writer) error) error {
+	w := &s.writer
+	w.Lock()
+	defer w.Unlock()
+	if !w.held.Load() || w.conn == nil {
+		return s.named(errNoLock)
+	}
+	err := step(w)
+	s.outage.note(err)
+	return s.named(err)
+}
+
+// Settle has nothing to set aside, because commits are atomic.
+func (s *Store) Settle(_ context.Context, keep ledger.Extent) (int64, error) {
+	return 0, s.locked(func(w *writer) error {
+		if w.rows != keep.Rows {
+			return fault.Evidence("it holds %d rows, but its valid signed chain has %d", w.rows, keep.Rows)
+		}
+		return nil
+	})
+}
+
+// Append stores a commit in one transaction and one round trip.
+func (s *Store) Append(ctx context.Context, c ledger.Commit) error {
+	if len(c.Entries) == 0 {
+		return nil
+	}
+	first := c.Entries[0].Seq
+	lines := make([][]byte, len(c.Entries))
+	for i, e := range c.Entries {
+		lines[i] = e.Line
+	}
+	var batch pgx.Batch
+	queueInserts(&batch, "data_keys", c.FirstDataKey, c.DataKeys)
+	queueInserts(&batch, "payloads", first, c.Payloads)
+	queueInserts(&batch, "entries", first, lines)
+	return s.locked(func(w *writer) error {
+		if first != w.rows {
+			return fmt.Errorf("it holds %d rows, so row %d cannot come next", w.rows, first)
+		}
+		if err := w.conn.SendBatch(ctx, &batch).Close(); err != nil {
+			// The outcome is unknown. The session keeps the lock until it is
+			// decided, so the next Lock learns it.
+			w.drop()
+			return err
+		}
+		w.rows, w.last = first+int64(len(lines)), bytes.Clone(lines[len(lines)-1])
+		return nil
+	})
+}
+
+// queueInserts numbers the values from first, and passes over the nil ones.
+func queueInserts(batch *pgx.Batch, table string, first int64, values [][]byte) {
+	start, size := 0, 0
+	for i, value := range values {
+		if size += len(value); size < statementBytes && i < len(values)-1 {
+			continue
+		}
+		if size > 0 {
+			batch.Queue(`INSERT INTO `+table+` SELECT $1::bigint + n - 1, value
+				FROM unnest($2::bytea[]) WITH ORDINALITY AS given(value, n) WHERE value IS NOT NULL`, first+int64(start), values[start:i+1])
+		}
+		start, size = i+1, 0
+	}
+}
+
+// SetCheckpoint leaves in place a checkpoint of the same size, which another
+// writer has signed for the same rows. It refuses a smaller one.
+func (s *Store) SetCheckpoint(ctx context.Context, size int64, note []byte) error {
+	return s.locked(func(w *writer) error {
+		_, err := w.conn.Exec(ctx, `INSERT INTO checkpoint (size, note) VALUES ($1, $2)
+			ON CONFLICT (one) DO UPDATE SET size = $1, note = $2 WHERE checkpoint.size <> $1`, size, note)
+		return err
+	})
+}
+
+// Destroy deletes payloads and keys in one transaction. Their bytes stay in the
+// server's files and backups for as long as it keeps any deleted row's.
+func (s *Store) Destroy(ctx context.Context, dataKeys, payloads chain.Spans) error {
+	var batch pgx.Batch
+	queueDeletes(&batch, "payloads", "seq", payloads)
+	queueDeletes(&batch, "data_keys", "id", dataKeys)
+	defer s.ahead.forget()
+	return s.locked(func(w *writer) error { return w.conn.SendBatch(ctx, &batch).Close() })
+}
+
+func queueDeletes(batch *pgx.Batch, table, column string, spans chain.Spans) {
+	firsts, lasts := make([]int64, len(spans)), make([]int64, len(spans))
+	for i, span := range spans {
+		firsts[i], lasts[i] = span[0], span[1]
+	}
+	// Equality, since a join on ranges can cost spans times rows.
+	batch.Queue(`DELETE FROM `+table+` WHERE `+column+` IN
+		(SELECT generate_series(low, high) FROM unnest($1::bigint[], $2::bigint[]) AS span(low, high))`, firsts, lasts)
+}
