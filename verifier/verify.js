@@ -1,0 +1,1178 @@
+#!/usr/bin/env node
+// A second verifier for ledgerctl's evidence, written from docs/format.md and
+// docs/bundle-format.md and sharing no code with ledgerctl. It runs in Node 20
+// and in browsers. All cryptography is the platform's WebCrypto.
+//
+//   node verify.js LEDGER|PROOF|BUNDLE --key VKEY|FILE [--since CHECKPOINT] [--json]
+//
+// It is one file so that it can be read, hashed and carried as one. In order:
+// bytes, keys, entries, the tree, checkpoints, excerpts, proofs, zip files,
+// bundles, ledgers, the verdict, and the command line.
+'use strict';
+
+const ledgerVerifier = (() => {
+  const MAX_ENTRY = 65535;
+  const MAX_MANIFEST = 64 << 10;
+  const MAX_KEY_HISTORY = 16 << 20;
+  const MAX_MEMBERS = 1000;
+  const MAX_PROOF = 256 << 20;
+  // WebCrypto cannot hash a stream, so each file is held in memory.
+  const MAX_BYTES = 1 << 30;
+  const BATCH = 256; // entries whose hashes and signatures are computed side by side
+  const ZEROS = '0'.repeat(64);
+  const FIVE_MINUTES = 300n * 10n ** 9n;
+  const DAY = 86400n * 10n ** 9n;
+
+  /** The evidence is wrong. `kind` is the failure class. */
+  class Failure extends Error {
+    constructor(kind, message) {
+      super(message);
+      this.kind = kind;
+    }
+  }
+  /** No verdict can be given: bad usage, or input beyond this verifier. */
+  class Refusal extends Error {}
+
+  function need(condition, kind, message) {
+    if (!condition) throw new Failure(kind, message);
+  }
+
+  // ---- Bytes
+
+  const encoder = new TextEncoder();
+  const decoder = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
+  const utf8 = (text) => encoder.encode(text);
+  const hex = (bytes) => Array.from(bytes, (b) => b.toString(16).padStart(2, '0')).join('');
+  const same = (a, b) => a.length === b.length && a.every((byte, i) => byte === b[i]);
+  const view = (bytes) => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+  const isObject = (v) => typeof v === 'object' && v !== null && !Array.isArray(v);
+  const isText = (v) => typeof v === 'string' && v !== '';
+  const isCount = (v) => Number.isSafeInteger(v) && v >= 0;
+  const isHash = (v) => typeof v === 'string' && /^[0-9a-f]{64}$/.test(v);
+  const oneOf = (...values) => (v) => values.includes(v);
+  const listOf = (valid) => (v) => Array.isArray(v) && v.every(valid);
+  const quote = (v) => JSON.stringify(String(v).slice(0, 300));
+  const plural = (n, noun) => `${n.toLocaleString('en')} ${noun}${n === 1 ? '' : 's'}`;
+
+  function concat(parts) {
+    const joined = new Uint8Array(parts.reduce((size, part) => size + part.length, 0));
+    let offset = 0;
+    for (const part of parts) {
+      joined.set(part, offset);
+      offset += part.length;
+    }
+    return joined;
+  }
+
+  async function sha256(...parts) {
+    return new Uint8Array(await crypto.subtle.digest('SHA-256', parts.length === 1 ? parts[0] : concat(parts)));
+  }
+
+  function decodeText(bytes, what) {
+    try {
+      return decoder.decode(bytes);
+    } catch {
+      throw new Failure('malformed', `${what} is not UTF-8 text`);
+    }
+  }
+
+  /** Decodes base64 in its one encoding, or returns null. */
+  function unbase64(text, length) {
+    let binary;
+    try {
+      binary = atob(text);
+    } catch {
+      return null;
+    }
+    if (btoa(binary) !== text || (length !== undefined && binary.length !== length)) return null;
+    const bytes = new Uint8Array(binary.length);
+    for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
+    return bytes;
+  }
+
+  function parseHashes(list, what) {
+    const hashes = Array.isArray(list) ? list.map((text) => unbase64(text, 32)) : [null];
+    need(!hashes.includes(null), 'malformed', `${what} is not a list of base64 hashes`);
+    return hashes;
+  }
+
+  function parseJSON(text, what) {
+    try {
+      return JSON.parse(text);
+    } catch {
+      throw new Failure('malformed', `${what} is not JSON`);
+    }
+  }
+
+  /** RFC 8785, which is ECMAScript's own spelling with sorted members. */
+  function canonical(value, depth = 0) {
+    need(depth <= 1000, 'malformed', 'JSON is nested too deeply');
+    if (Array.isArray(value)) return `[${value.map((item) => canonical(item, depth + 1)).join(',')}]`;
+    if (isObject(value)) {
+      const members = Object.keys(value).sort().map((name) => `${canonical(name)}:${canonical(value[name], depth + 1)}`);
+      return `{${members.join(',')}}`;
+    }
+    need(typeof value !== 'string' || value.isWellFormed(), 'malformed', 'JSON holds a lone surrogate');
+    return JSON.stringify(value);
+  }
+
+  function parseCanonical(text, what) {
+    const value = parseJSON(text, what);
+    const hint = text.endsWith('\r') ? ' (its line ends were converted to CRLF)' : '';
+    need(isObject(value) && canonical(value) === text, 'malformed', `${what} is not canonical JSON${hint}`);
+    return value;
+  }
+
+  /** Yields each line without its line feed. `whole` is false for a last line that has none. */
+  function* splitLines(bytes) {
+    for (let start = 0, number = 1; start < bytes.length; number++) {
+      const end = bytes.indexOf(10, start);
+      yield { bytes: bytes.subarray(start, end < 0 ? bytes.length : end), whole: end >= 0, number };
+      start = end < 0 ? bytes.length : end + 1;
+    }
+  }
+
+  function* linesOf(bytes, name) {
+    for (const line of splitLines(bytes)) {
+      const where = `${name}, line ${line.number},`;
+      need(line.whole, 'malformed', `${where} is cut short`);
+      yield { bytes: line.bytes, where };
+    }
+  }
+
+  /** Nanoseconds since 1970, or null. */
+  function nanos(text) {
+    const match = typeof text === 'string' && /^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?Z$/.exec(text);
+    const millis = match ? Date.parse(`${match[1]}Z`) : NaN;
+    if (!(millis >= 0) || !new Date(millis).toISOString().startsWith(match[1])) return null;
+    return BigInt(millis) * 1000000n + BigInt((match[2] ?? '').padEnd(9, '0'));
+  }
+  const isTime = (v) => nanos(v) !== null;
+  const timeOf = (row) => nanos(row.occurredAt ?? row.recordedAt);
+
+  // ---- Keys
+
+  /** Parses a VKEY, or returns null. */
+  async function parseKey(vkey) {
+    const match = typeof vkey === 'string' && /^([^\s+]+)\+([0-9a-f]{8})\+(\S+)$/.exec(vkey);
+    const raw = match && unbase64(match[3], 33);
+    if (!raw || raw[0] !== 1) return null;
+    const [, name, id] = match;
+    if (hex(await sha256(utf8(`${name}\n`), raw)).slice(0, 8) !== id) return null;
+    const handle = await crypto.subtle.importKey('raw', raw.subarray(1), 'Ed25519', false, ['verify']);
+    const signed = async (message, signature) =>
+      signature !== null && crypto.subtle.verify('Ed25519', handle, signature, utf8(message));
+    /** Checks a signature over one of the canonical JSON messages. */
+    const attests = (type, members, signature) =>
+      signed(canonical({ ...members, origin: name, type: `ledgerctl/${type}/v1` }), unbase64(signature, 64));
+    return { vkey, name, id, signed, attests };
+  }
+
+  /** Decodes a file that a person saved, possibly as UTF-16. */
+  function plainText(bytes) {
+    const encoding = { 255: 'utf-16le', 254: 'utf-16be' }[bytes[0]] ?? 'utf-8';
+    return new TextDecoder(encoding).decode(bytes);
+  }
+
+  async function parseTrustedKeys(text) {
+    const keys = [];
+    for (const line of text.split(/[\r\n]+/).map((l) => l.trim())) {
+      if (line === '' || line.startsWith('#')) continue;
+      const key = await parseKey(line);
+      // The text is not repeated, in case it is a private key given by mistake.
+      if (!key) throw new Refusal(`key ${keys.length + 1} is not a public key of the form NAME+ID+KEY; check that all of it was copied`);
+      keys.push(key);
+    }
+    if (keys.length === 0) throw new Refusal("no public key was given; get it from the ledger's owner, not from the evidence");
+    return keys;
+  }
+
+  // ---- Entries
+
+  const isFlag = oneOf(true);
+  const isRanges = (v) =>
+    listOf((r) => Array.isArray(r) && r.length === 2 && r.every(isCount) && r[0] <= r[1])(v) &&
+    v.every((r, i) => i === 0 || v[i - 1][1] < r[0]);
+  const inRanges = (ranges, n) => (ranges ?? []).some(([first, last]) => first <= n && n <= last);
+  const fields = (names, valid) => names.split(' ').map((name) => [name, valid]);
+
+  const FIELDS = new Map([
+    ...fields('auditRecordVersion seq tenantSeq sessionSeq seqWithinTurn latencyMs costMicros httpStatus', isCount),
+    ...fields('eventSeq count refers floorDays ceilingDays', isCount),
+    ...fields('kind keyId tenantId sessionId turnId model stageId callClass outcome family servedModel', isText),
+    ...fields('transport messageId rootTurnId intentId event actor reasonCode scope origin key algorithm', isText),
+    ...fields('sign payloads scrub predecessor period', isText),
+    ...fields('prev entriesDigest', isHash),
+    ...fields('occurredAt from to', isTime),
+    ...fields('imported byok cacheHit', isFlag),
+    ...fields('holds restrictions', listOf(isCount)),
+    ...fields('dataKeys rows', isRanges),
+    ['critical', listOf(isText)],
+    ['recordedAt', (v) => isTime(v) && v.length === 27],
+    ['usage', (v) => v === null || (isObject(v) && isCount(v.inputTokens) && isCount(v.outputTokens))],
+    ['payload', (v) => isObject(v) && isText(v.codec) && isHash(v.digest) && isHash(v.stored) && isCount(v.dataKey ?? 0)],
+  ]);
+  const LASTING_FIELDS = ['auditRecordVersion', 'seq', 'prev', 'kind', 'keyId'];
+  const ADMINISTRATIVE = ['actor', 'reasonCode'];
+  const REQUIRED = new Map([
+    ['genesis', ['origin', 'key', 'algorithm', 'sign']],
+    ['call', ['tenantId', 'sessionId', 'turnId', 'seqWithinTurn', 'model', 'usage']],
+    ['event', ['tenantId', 'sessionId', 'event', 'eventSeq']],
+    ['key', [...ADMINISTRATIVE, 'key', 'algorithm']],
+    ...fields('recovery policy hold restriction deferral release retention erasure export access', ADMINISTRATIVE),
+  ]);
+
+  const isRecord = (row) => row.kind === 'call' || row.kind === 'event';
+  const startsKey = (row) => row.kind === 'genesis' || row.kind === 'key' || (row.kind === 'recovery' && 'key' in row);
+
+  function parseEntry({ bytes, where }) {
+    need(bytes.length <= MAX_ENTRY, 'malformed', `${where} is too long for an entry`);
+    const { row, sig, newSig, ...others } = parseCanonical(decodeText(bytes, where), where);
+    const check = (condition, message) => need(condition, 'malformed', `${where} ${message}`);
+    check(isObject(row) && Object.keys(others).length === 0, 'is not an entry');
+    check([sig, newSig].every((s) => s === undefined || unbase64(s, 64)), 'has a signature that is not base64 of 64 bytes');
+    for (const name of LASTING_FIELDS) check(FIELDS.get(name)(row[name]), `has no valid ${name}`);
+    const entry = { bytes, row, sig, newSig, newer: row.auditRecordVersion !== 1, unknown: [] };
+    if (entry.newer) return entry;
+
+    for (const [name, value] of Object.entries(row)) {
+      if (FIELDS.has(name)) check(FIELDS.get(name)(value), `has an invalid ${name}`);
+      else entry.unknown.push(`field ${quote(name)}`);
+    }
+    if (!REQUIRED.has(row.kind)) entry.unknown.push(`kind ${quote(row.kind)}`);
+    for (const name of ['recordedAt', ...(REQUIRED.get(row.kind) ?? [])]) check(name in row, `lacks ${name}`);
+    check('tenantId' in row === 'tenantSeq' in row, 'has only one of tenantId and tenantSeq');
+    check('sessionId' in row === 'sessionSeq' in row, 'has only one of sessionId and sessionSeq');
+    check('tenantId' in row || !('sessionId' in row), 'has a session but no tenant');
+    check(newSig === undefined || row.kind === 'key', 'has a newSig but is not a key row');
+    entry.newer = (row.critical ?? []).some((name) => !FIELDS.has(name));
+    return entry;
+  }
+
+  /** Yields entries in batches, with their row and leaf hashes. */
+  async function* hashed(entries) {
+    const withHashes = (batch) =>
+      Promise.all(batch.map(async (entry) => {
+        const [hash, leaf] = await Promise.all([sha256(utf8(canonical(entry.row))), sha256([0], entry.bytes)]);
+        return Object.assign(entry, { hash: hex(hash), leaf });
+      }));
+    let batch = [];
+    for await (const entry of entries) {
+      if (batch.push(entry) < BATCH) continue;
+      yield await withHashes(batch);
+      batch = [];
+    }
+    yield await withHashes(batch);
+  }
+
+  /** Follows the key in force through the rows, and authenticates each. */
+  class History {
+    keys = []; // {key, seq, recovered}
+    unknown = new Set();
+    newerAt = null;
+    #signEvery = true;
+
+    get inForce() {
+      return this.keys.at(-1).key;
+    }
+
+    /** Sets `entry.forged` for a batch. Callers raise it in row order, so that the first fault is the one named. */
+    async authenticate(batch) {
+      const checks = [];
+      for (const entry of batch) {
+        const record = (error) => {
+          if (!(error instanceof Failure)) throw error;
+          entry.forged = error;
+        };
+        const signer = await this.#advance(entry).catch(record);
+        if (!signer) break;
+        checks.push(this.#checkSignature(entry, signer).catch(record));
+      }
+      await Promise.all(checks);
+    }
+
+    /** Returns the key that must have signed the entry. */
+    async #advance({ row, hash, newSig }) {
+      const check = (condition, message) => need(condition, 'signature', `row ${row.seq} ${message}`);
+      need(this.keys.length > 0 || row.kind === 'genesis', 'missing', 'row 0, which starts the key history, is missing');
+      if (!startsKey(row)) return this.inForce;
+      const key = await parseKey(row.key);
+      check(key && row.algorithm === 'Ed25519', 'does not name an Ed25519 key');
+      const before = this.keys.at(-1)?.key;
+      if (row.kind === 'key') {
+        check(key.name === before.name, 'hands over to a key of another origin');
+        check(await key.attests('key', { rowHash: hash }, newSig), 'is not countersigned by the new key');
+      } else {
+        check(key.name === row.origin, 'names a key of another origin');
+      }
+      if (row.kind === 'recovery') check(key.name === before.name || row.predecessor === before.name, 'does not name its predecessor');
+      if (row.kind === 'genesis') {
+        check(!before && row.seq === 0, 'is a genesis row but not the first');
+        check(oneOf('row', 'commit')(row.sign), 'has an unknown signing mode');
+        this.#signEvery = row.sign === 'row';
+      }
+      this.keys.push({ key, seq: row.seq, recovered: row.kind === 'recovery' });
+      return row.kind === 'key' ? before : key;
+    }
+
+    async #checkSignature({ row, hash, sig }, key) {
+      const check = (condition, message) => need(condition, 'signature', `row ${row.seq} ${message}`);
+      check(row.keyId === key.id, 'names a key that was not in force');
+      if (sig === undefined) check(!this.#signEvery && isRecord(row), 'has lost its signature');
+      else check(await key.attests('row', { rowHash: hash }, sig), 'does not match its signature: it was changed after it was signed');
+    }
+
+    /** Raises what `authenticate` found, and notes what this version does not know. */
+    accept(entry) {
+      if (entry.forged) throw entry.forged;
+      if (entry.newer) this.newerAt ??= entry.row.seq;
+      for (const name of entry.unknown) if (this.unknown.size < 20) this.unknown.add(name);
+    }
+
+    checkTrust(trusted, origin) {
+      const place = (key) => this.keys.findLastIndex((step) => step.key.vkey === key.vkey);
+      const last = Math.max(...trusted.map(place));
+      need(last >= 0, 'untrusted-key', 'none of the keys that you gave signed this evidence');
+      const absent = trusted.find((key) => key.name === origin && place(key) < 0);
+      need(!absent, 'superseded-key', `your key ${absent?.id} is not in the key history: the evidence is older than that key, or from a branch without it`);
+      const recovered = this.keys.slice(last + 1).find((step) => step.recovered);
+      need(!recovered, 'untrusted-key', `row ${recovered?.seq} starts a key for which none of yours vouches`);
+    }
+  }
+
+  function checkLink(entry, previous) {
+    const { seq, prev } = entry.row;
+    if (seq === 0) need(prev === ZEROS, 'link', 'row 0 links to an earlier row');
+    else if (previous?.row.seq === seq - 1) need(prev === previous.hash, 'link', `row ${seq} does not link to the row before it`);
+  }
+
+  function checkTimes(row, before) {
+    const recorded = nanos(row.recordedAt);
+    need(!before || row.recordedAt >= before, 'rule', `row ${row.seq} was recorded before the row that precedes it`);
+    need(timeOf(row) <= recorded + FIVE_MINUTES, 'rule', `row ${row.seq} claims to have happened after it was recorded`);
+  }
+
+  // ---- The tree. Sizes reach 2^53, so nothing here uses 32-bit shifts.
+
+  const node = (left, right) => sha256([1], left, right);
+  const half = (n) => Math.floor(n / 2);
+
+  class Tree {
+    size = 0;
+    #stack = [];
+
+    async push(hash, width = 1) {
+      this.size += width;
+      for (; this.#stack.at(-1)?.width === width; width *= 2) hash = await node(this.#stack.pop().hash, hash);
+      this.#stack.push({ hash, width });
+    }
+
+    /** Covers the rows up to `end` with the hashes that stand in for them. */
+    async skip(end, hashes) {
+      need(end >= this.size, 'proof', 'rows are repeated, out of order, or beyond the checkpoint');
+      for (const hash of hashes) {
+        need(this.size < end, 'proof', `there are too many hashes for the rows before ${end}`);
+        let width = 1;
+        while (this.size % (2 * width) === 0 && this.size + 2 * width <= end) width *= 2;
+        await this.push(hash, width);
+      }
+      need(this.size === end, 'proof', `there are too few hashes for the rows before ${end}`);
+    }
+
+    async root() {
+      let root = this.#stack.at(-1).hash;
+      for (let i = this.#stack.length - 2; i >= 0; i--) root = await node(this.#stack[i].hash, root);
+      return root;
+    }
+  }
+
+  /** Walks from node `index` to the root of a tree whose last node is `last` (RFC 9162, 2.1.3.2 and 2.1.4.2). */
+  async function climb(start, index, last, path) {
+    let root = start;
+    let prefix = start; // the root of everything up to the starting node
+    for (const hash of path) {
+      if (last === 0) return null;
+      if (index % 2 === 1 || index === last) {
+        [root, prefix] = [await node(hash, root), await node(hash, prefix)];
+        while (index % 2 === 0 && index !== 0) [index, last] = [half(index), half(last)];
+      } else {
+        root = await node(root, hash);
+      }
+      [index, last] = [half(index), half(last)];
+    }
+    return last === 0 ? { root, prefix } : null;
+  }
+
+  async function extendsTree(older, newer, proof) {
+    if (older.size === newer.size) return proof.length === 0 && same(older.root, newer.root);
+    let [index, last] = [older.size - 1, newer.size - 1];
+    while (index % 2 === 1) [index, last] = [half(index), half(last)];
+    const [start, ...path] = index === 0 ? [older.root, ...proof] : proof;
+    const end = start && (await climb(start, index, last, path));
+    return Boolean(end) && same(end.prefix, older.root) && same(end.root, newer.root);
+  }
+
+  // ---- Checkpoints and anchors
+
+  function parseCheckpoint(note, what, kind = 'checkpoint') {
+    const match = typeof note === 'string' && /^(([^\n]+)\n([1-9]\d*)\n(\S+)\n)\n((?:— \S+ \S+\n){1,100})$/.exec(note);
+    const hint = String(note).includes('\r\n') ? ' (its line ends were converted to CRLF)' : '';
+    need(match, kind, `${what} is not a signed checkpoint${hint}`);
+    const [, text, origin, size, rootText, lines] = match;
+    const signatures = lines.slice(0, -1).split('\n').map((line) => {
+      const [, name, encoded] = line.split(' ');
+      const raw = unbase64(encoded);
+      need(raw?.length > 4, kind, `${what} has a malformed signature line`);
+      return { name, id: hex(raw.subarray(0, 4)), signature: raw.subarray(4) };
+    });
+    const root = unbase64(rootText, 32);
+    need(root && isCount(Number(size)), kind, `${what} has a malformed size or root`);
+    return { text, origin, size: Number(size), root, rootText, signatures };
+  }
+
+  async function signedBy(checkpoint, key) {
+    const lines = checkpoint.signatures.filter((line) => line.name === key.name && line.id === key.id);
+    const good = await Promise.all(lines.map((line) => key.signed(checkpoint.text, line.signature)));
+    return key.name === checkpoint.origin && good.length > 0 && good.every(Boolean);
+  }
+
+  async function checkSigner(checkpoint, history, what) {
+    const signed = await Promise.all(history.keys.map(({ key }) => signedBy(checkpoint, key)));
+    need(signed.includes(true), 'checkpoint', `${what} is not signed by a key of this ledger`);
+  }
+
+  /** Checks that the evidence extends each anchor, and returns their sizes. */
+  async function checkAnchors(anchors, checkpoint, history) {
+    need(listOf(isObject)(anchors), 'malformed', 'the anchors are not a list of objects');
+    const sizes = [];
+    for (const anchor of anchors) {
+      const older = parseCheckpoint(anchor.checkpoint, 'an anchor');
+      const what = `the anchor at ${plural(older.size, 'row')}`;
+      await checkSigner(older, history, what);
+      need(older.size <= checkpoint.size, 'rollback', `${what} is larger than the checkpoint`);
+      const proof = parseHashes(anchor.consistency ?? [], `the consistency proof of ${what}`);
+      need(await extendsTree(older, checkpoint, proof), 'fork', `the checkpoint does not extend ${what}`);
+      sizes.push(older.size);
+    }
+    return sizes;
+  }
+
+  // ---- Excerpts
+
+  /** Proves entries, each with the `gap` before it, under a checkpoint, and returns their key history. */
+  async function checkExcerpt(entries, lastGap, checkpoint, visit, progress) {
+    const history = new History();
+    const tree = new Tree();
+    let previous;
+    for await (const batch of hashed(entries)) {
+      await history.authenticate(batch);
+      for (const entry of batch) {
+        history.accept(entry);
+        await tree.skip(entry.row.seq, entry.gap);
+        await tree.push(entry.leaf);
+        checkLink(entry, previous);
+        await visit(entry);
+        previous = entry;
+      }
+      await progress(batch.length);
+    }
+    need(previous, 'proof', 'the evidence holds no rows');
+    await tree.skip(checkpoint.size, lastGap());
+    need(same(await tree.root(), checkpoint.root), 'proof', 'the rows are not those that the checkpoint was signed over');
+    need(await signedBy(checkpoint, history.inForce), 'checkpoint', 'the checkpoint is not signed by the key in force');
+    return history;
+  }
+
+  // ---- Proofs
+
+  const PROOF_HEADER = 'c2sp.org/tlog-proof@v1';
+
+  function parseProof(bytes) {
+    const text = decodeText(bytes, 'the proof');
+    need(!text.includes('\r\n'), 'malformed', "the proof's line ends were converted to CRLF; get the original file");
+    const end = text.indexOf('\n\n');
+    const [header, extraLine = '', indexLine = '', ...path] = text.slice(0, Math.max(end, 0)).split('\n');
+    const encoded = extraLine.startsWith('extra ') && unbase64(extraLine.slice(6));
+    const index = Number(/^index (0|[1-9]\d*)$/.exec(indexLine)?.[1]);
+    need(header === PROOF_HEADER && encoded && isCount(index), 'malformed', 'the proof does not start with its header, extra and index lines');
+    const json = decodeText(encoded, "the proof's extra");
+    const extra = parseJSON(json, "the proof's extra");
+    need(isObject(extra) && isCount(extra.version), 'malformed', "the proof's extra has no version");
+    if (extra.version !== 1) throw new Refusal(`newer format: the proof is of version ${extra.version}`);
+
+    const { parts, anchors, count } = extra;
+    const shaped = listOf(isObject)(parts) && parts.length > 0 && listOf(isObject)(anchors ?? []) && isObject(count ?? {});
+    need(shaped && parts.every((part, i) => (i < parts.length - 1 ? isText(part.entry) : !('entry' in part))), 'malformed', "the proof's parts are malformed");
+    // One spelling only: a repeated or unknown member could show different readers different things.
+    const members = ['version', 'parts', 'anchors', 'gap', 'entry', 'checkpoint', 'timestamps', 'consistency', 'count', 'tenantId', 'sessionId', 'rows', 'sig'];
+    const spelling = JSON.stringify(extra, members).replace(/[<>&\u2028\u2029]/g, escapeCharacter);
+    need(spelling === json, 'malformed', "the proof's extra is not spelled as ledgerctl writes it");
+    return { parts, anchors: anchors ?? [], count, index, path: parseHashes(path, "the proof's path"), note: text.slice(end + 2) };
+  }
+
+  async function verifyProof(bytes, { trusted, progress }) {
+    const { parts, anchors, count, index, path, note } = parseProof(bytes);
+    const checkpoint = parseCheckpoint(note, "the proof's checkpoint");
+    const gapOf = (part) => parseHashes(part.gap ?? [], 'a gap');
+    const entries = parts.slice(0, -1).map((part, i) => ({
+      ...parseEntry({ bytes: utf8(part.entry), where: `entry ${i + 1} of the proof` }),
+      gap: gapOf(part),
+    }));
+    const proven = [];
+    const collect = (entry) => (!startsKey(entry.row) || entry.row.seq === index) && proven.push(entry);
+    const history = await checkExcerpt(entries, () => gapOf(parts.at(-1)), checkpoint, collect, progress);
+    await checkAnchors(anchors, checkpoint, history);
+    history.checkTrust(trusted, checkpoint.origin);
+
+    const last = proven.at(-1);
+    need(last?.row.seq === index, 'proof', `the proof is for row ${index}, but does not end with it`);
+    const end = await climb(last.leaf, index, checkpoint.size - 1, path);
+    need(end && same(end.root, checkpoint.root), 'proof', `the path does not lead from row ${index} to the checkpoint`);
+
+    const rows = proven.map((entry) => entry.row);
+    const found = { history, checkpoint, rows: rows.length, notChecked: ['The rest of the ledger, and the content of any prompt or answer.'] };
+    if (count) {
+      const { tenantId, sessionId, sig } = count;
+      need(isText(tenantId) && isText(sessionId) && isCount(count.rows), 'malformed', "the session's count is malformed");
+      const message = { root: checkpoint.rootText, rows: count.rows, sessionId, size: checkpoint.size, tenantId };
+      need(await history.inForce.attests('count', message, sig), 'signature', "the session's count does not match its signature");
+      const whole = rows.length === count.rows && rows.every((row, i) => row.tenantId === tenantId && row.sessionId === sessionId && row.sessionSeq === i);
+      need(whole, 'incomplete', `the session has ${plural(count.rows, 'row')}, and the proof does not hold exactly those`);
+      return { ...found, kind: 'session', proven: [
+        `Session ${quote(sessionId)} of tenant ${quote(tenantId)} is in the ledger, unchanged: ${plural(rows.length, 'row')}.`,
+        "The ledger's key signed that the session had no other row at this checkpoint.",
+      ] };
+    }
+    const { kind, recordedAt, tenantId } = last.row;
+    const recorded = `recorded at ${recordedAt}${tenantId ? ` for tenant ${quote(tenantId)}` : ''}`;
+    if (kind === 'erasure') {
+      need(rows.every((row) => row.kind === 'erasure'), 'proof', 'the receipt holds a row that is not an erasure');
+      const payloads = rows.reduce((sum, row) => sum + (row.count ?? 0), 0);
+      found.notChecked.push('That the data is really gone from every copy. A receipt is a signed statement that it was erased.');
+      return { ...found, kind: 'receipt', proven: [`The ledger holds an erasure of ${plural(payloads, 'payload')}, ${recorded}, ending at row ${index}.`] };
+    }
+    need(rows.length === 1, 'proof', `the proof of row ${index} holds other rows too`);
+    return { ...found, kind: 'proof', proven: [`Row ${index} is in the ledger, unchanged. It is of kind ${quote(kind)}, ${recorded}.`] };
+  }
+
+  // ---- Zip files. A file is {size, read()}, and a folder a Map from path to file.
+
+  async function inflate(compressed, size, crc, name) {
+    // Framed as gzip, which every DecompressionStream reads, and whose CRC it checks.
+    const trailer = new Uint8Array(8);
+    view(trailer).setUint32(0, crc, true);
+    view(trailer).setUint32(4, size, true);
+    const framed = new Blob([Uint8Array.of(31, 139, 8, 0, 0, 0, 0, 0, 0, 255), compressed, trailer]);
+    const reader = framed.stream().pipeThrough(new DecompressionStream('gzip')).getReader();
+    const content = new Uint8Array(size);
+    let filled = 0;
+    try {
+      for (let chunk; (chunk = (await reader.read()).value); filled += chunk.length) content.set(chunk, filled);
+    } catch {
+      // Bad data, or more of it than was declared, which `set` refuses.
+      await reader.cancel().catch(() => {});
+      filled = -1;
+    }
+    need(filled === size, 'bundle', `${quote(name)} is damaged in the zip file`);
+    return content;
+  }
+
+  function openZip(bytes) {
+    const data = view(bytes);
+    const check = (condition, message = 'is damaged or cut short') => need(condition, 'bundle', `the zip file ${message}`);
+    const slice = (at, length) => (check(at >= 0 && at + length <= bytes.length), bytes.subarray(at, at + length));
+    const number = (at, length) => slice(at, length).reduceRight((n, byte) => n * 256 + byte, 0);
+
+    let end = bytes.length - 22;
+    const earliest = Math.max(0, end - 65535);
+    while (end >= earliest && data.getUint32(end, true) !== 0x06054b50) end--;
+    check(end >= earliest);
+    let [members, at] = [number(end + 10, 2), number(end + 16, 4)];
+    if (end >= 20 && number(end - 20, 4) === 0x07064b50) {
+      end = number(end - 12, 8);
+      check(number(end, 4) === 0x06064b50);
+      [members, at] = [number(end + 32, 8), number(end + 48, 8)];
+    }
+    check(members <= MAX_MEMBERS, 'has far more members than a bundle');
+
+    const files = new Map();
+    for (let i = 0; i < members; i++) {
+      check(number(at, 4) === 0x02014b50);
+      const [flags, method, crc] = [number(at + 8, 2), number(at + 10, 2), number(at + 16, 4)];
+      const rawName = slice(at + 46, number(at + 28, 2));
+      const name = new TextDecoder().decode(rawName);
+      const extraEnd = at + 46 + rawName.length + number(at + 30, 2);
+      let places = [number(at + 24, 4), number(at + 20, 4), number(at + 42, 4)];
+      for (let field = at + 46 + rawName.length; field + 4 <= extraEnd; field += 4 + number(field + 2, 2)) {
+        let next = field - 4; // zip64 lists, in this order, only the values that overflowed
+        if (number(field, 2) === 1) places = places.map((n) => (n === 0xffffffff ? number((next += 8), 8) : n));
+      }
+      const [size, packedSize, header] = places;
+      check(!/^\/|^[a-z]:|\\|(^|\/)\.\.(\/|$)/i.test(name), `holds the unsafe name ${quote(name)}`);
+      check(!files.has(name), `holds ${quote(name)} twice`);
+      check((number(at + 40, 2) & 0xf000) !== 0xa000, `holds the link ${quote(name)}`);
+      at = extraEnd + number(at + 32, 2);
+      if (name.endsWith('/')) continue;
+      const read = async () => {
+        if (flags & 1 || (method !== 0 && method !== 8)) throw new Refusal(`${quote(name)} is encrypted, or compressed by a method other than deflate`);
+        check(number(header, 4) === 0x04034b50 && same(slice(header + 30, number(header + 26, 2)), rawName));
+        const packed = slice(header + 30 + rawName.length + number(header + 28, 2), packedSize);
+        check(method === 8 || packedSize === size);
+        return method === 8 ? inflate(packed, size, crc, name) : packed;
+      };
+      files.set(name, { size, read });
+    }
+    // A member beyond the declared count would be seen by some unzip programs, and not here.
+    check(at === end);
+    return files;
+  }
+
+  // ---- Bundles
+
+  const DERIVED_FILES = ['calls.csv', 'approvals.csv', 'summary.json', 'report.html', 'VERIFY.txt'];
+  const HASHED_FILES = ['checkpoint', 'anchors.json', 'keys.jsonl', 'rows.jsonl', 'context.jsonl', 'proofs.jsonl', 'payloads.jsonl', ...DERIVED_FILES];
+  const BUNDLE_FILES = ['manifest.json', 'manifest.sig', ...HASHED_FILES];
+  const isLitter = (path) => /(^|\/)__MACOSX\/|(^|\/)(\._|~\$|\.~lock\.)[^/]*$/.test(path) || /(^|\/)(\.DS_Store|desktop\.ini|Thumbs\.db)$/i.test(path);
+
+  /** Drops litter and a single enclosing folder. */
+  function tidy(folder) {
+    const paths = [...folder.keys()].filter((path) => !isLitter(path));
+    const top = /^[^/]*\//.exec(paths[0] ?? '')?.[0] ?? '';
+    const prefix = paths.every((path) => path.startsWith(top)) ? top : '';
+    return new Map(paths.map((path) => [path.slice(prefix.length), folder.get(path)]));
+  }
+
+  /** Authenticates the manifest before anything large is read, and returns the files that it vouches for. */
+  async function openBundle(files) {
+    const read = (name, limit) => {
+      need(files.has(name), 'bundle', `${name} is missing`);
+      need(files.get(name).size <= limit, 'bundle', `${name} is too large`);
+      return files.get(name).read();
+    };
+    const manifestBytes = await read('manifest.json', MAX_MANIFEST);
+    const signature = decodeText(await read('manifest.sig', 1024), 'manifest.sig');
+    const lastKeyLine = [...linesOf(await read('keys.jsonl', MAX_KEY_HISTORY), 'keys.jsonl')].at(-1);
+    const signer = lastKeyLine && (await parseKey(parseEntry(lastKeyLine).row.key));
+    need(signer, 'bundle', 'keys.jsonl does not end with a key');
+    const message = { manifestHash: hex(await sha256(manifestBytes)) };
+    need(signature.endsWith('\n') && (await signer.attests('manifest', message, signature.slice(0, -1))), 'signature', 'manifest.json does not match its signature');
+
+    const text = decodeText(manifestBytes, 'manifest.json');
+    need(text.endsWith('\n'), 'malformed', 'manifest.json is cut short');
+    const manifest = parseCanonical(text.slice(0, -1), 'manifest.json');
+    if (manifest.version !== 1) throw new Refusal(`newer format: the bundle claims version ${quote(manifest.version)}`);
+    for (const name of files.keys()) need(BUNDLE_FILES.includes(name), 'bundle', `${quote(name)} was added to the bundle`);
+    need(isObject(manifest.files) && Object.keys(manifest.files).length === HASHED_FILES.length, 'bundle', 'the manifest does not list the files of a bundle');
+    let total = 0;
+    for (const name of HASHED_FILES) {
+      need(files.has(name), 'bundle', `${name} is missing`);
+      need(files.get(name).size === manifest.files[name]?.size, 'bundle', `${name} was changed: its size is not the one that was signed`);
+      total += files.get(name).size;
+    }
+    if (total > MAX_BYTES) throw new Refusal('the bundle unpacks to more than 1 GiB; use ledgerctl verify');
+    const content = {};
+    for (const name of HASHED_FILES) {
+      content[name] = await files.get(name).read();
+      need(hex(await sha256(content[name])) === manifest.files[name].sha256, 'bundle', `${name} was changed after the bundle was signed`);
+    }
+    return { manifest, content, signer };
+  }
+
+  /** Yields the entries of several files by rising seq. */
+  function* merge(content, names) {
+    const next = (source) => {
+      const line = source.lines.next().value;
+      source.head = line && { ...parseEntry(line), file: source.name };
+      return source;
+    };
+    let sources = names.map((name) => next({ name, lines: linesOf(content[name], name) }));
+    while ((sources = sources.filter((source) => source.head)).length > 0) {
+      const first = sources.reduce((a, b) => (b.head.row.seq < a.head.row.seq ? b : a));
+      yield first.head;
+      next(first);
+    }
+  }
+
+  /** Checks the export row against the manifest and the files, and returns it. */
+  async function checkExportRow({ manifest, content }) {
+    const check = (condition, message) => need(condition, 'bundle', `the export row ${message}`);
+    let [last, lines] = [null, 0];
+    for (last of linesOf(content['rows.jsonl'], 'rows.jsonl')) lines++;
+    check(last, 'is missing');
+    const { row } = parseEntry(last);
+    check(row.kind === 'export' && isText(row.tenantId) && isTime(row.recordedAt), 'is not the last of rows.jsonl');
+    check(row.seq === manifest.exportSeq, 'is not the one that the manifest names');
+    for (const name of ['actor', 'tenantId', 'sessionId', 'scope', 'from', 'to', 'period', 'payloads']) {
+      check(row[name] === manifest[name], `and the manifest differ in ${name}`);
+    }
+    const known = oneOf('tenant', 'session', 'subject')(row.scope) && oneOf('occurred', 'recorded')(row.period) && oneOf('none', 'scrubbed', 'full')(row.payloads);
+    check(known && (row.scope === 'session') === 'sessionId' in row, 'has an unknown scope, period or payloads');
+    const [from, to, recorded] = [row.from, row.to, row.recordedAt].map(nanos);
+    check((from ?? 0n) <= recorded && (to ?? 0n) <= recorded, 'has a period that ends after the export was made');
+    check(from === null || to === null || from < to, 'has a reversed period');
+
+    const context = content['context.jsonl'];
+    const before = lines - 1 + [...linesOf(context, 'context.jsonl')].length;
+    need(before === (row.count ?? 0), 'incomplete', `the export row counts ${plural(row.count ?? 0, 'row')}, but the bundle holds ${before}`);
+    const digest = await sha256(content['rows.jsonl'].subarray(0, -last.bytes.length - 1), context);
+    need(hex(digest) === row.entriesDigest, 'incomplete', 'the rows are not those that the export row was made for');
+    return row;
+  }
+
+  /** Checks what each file may hold, and that the run is opened, gap-free and closed. */
+  class Run {
+    rows = 0;
+    #last = {}; // the latest recordedAt, tenantSeq and sessionSeq
+    #previous = null;
+
+    constructor(exported) {
+      this.exported = exported;
+      this.counter = { tenant: 'tenantSeq', session: 'sessionSeq' }[exported.scope];
+    }
+
+    add({ row, file }) {
+      const { tenantId, sessionId, seq } = this.exported;
+      const belongs = (condition) => need(condition, 'bundle', `row ${row.seq} does not belong in ${file}`);
+      const ofTenant = row.tenantId === tenantId;
+      const ofSession = ofTenant && sessionId !== undefined && row.sessionId === sessionId;
+      belongs(startsKey(row) === (file === 'keys.jsonl'));
+      if (file === 'rows.jsonl') belongs(sessionId === undefined ? ofTenant : ofSession);
+      if (file === 'context.jsonl') belongs(row.seq < seq && (ofTenant || !('tenantId' in row)) && !oneOf('call', 'event', 'export', 'access')(row.kind));
+      if (row.auditRecordVersion !== 1) return;
+
+      checkTimes(row, this.#last.recordedAt);
+      this.#last.recordedAt = row.recordedAt;
+      for (const counter of [ofTenant && 'tenantSeq', ofSession && 'sessionSeq'].filter(Boolean)) {
+        need(row[counter] > (this.#last[counter] ?? -1), 'counter', `row ${row.seq} reuses a ${counter}`);
+        this.#last[counter] = row[counter];
+      }
+      if (file !== 'rows.jsonl') return;
+      if (this.counter) this.#checkComplete(row);
+      if (row.seq !== seq) this.rows++;
+      this.#previous = row;
+    }
+
+    #checkComplete(row) {
+      const { from, to, period, seq } = this.exported;
+      const previous = this.#previous;
+      if (!previous) {
+        const opening = from && nanos(from) - (period === 'occurred' ? FIVE_MINUTES : 0n);
+        need(row[this.counter] === 0 || (from && nanos(row.recordedAt) < opening), 'incomplete', 'rows are missing from the start of the period');
+      }
+      const follows = row[this.counter] === (previous ? previous[this.counter] + 1 : 0);
+      if (row.seq !== seq) {
+        need(!previous || follows, 'incomplete', `rows are missing before row ${row.seq}`);
+        return;
+      }
+      const pastEnd = previous && period === 'recorded' && to && nanos(previous.recordedAt) >= nanos(to);
+      need(follows || pastEnd, 'incomplete', 'rows are missing from the end of the period');
+    }
+  }
+
+  /** Matches payloads.jsonl, line by line, with the selected rows. */
+  class Disclosure {
+    inPeriod = 0;
+    disclosed = 0;
+    #withheld = [];
+    #orders = new Map(); // erasures and restrictions by seq
+
+    constructor({ manifest, content }, exported) {
+      this.exported = exported;
+      this.filter = Object.entries(manifest.filter ?? {});
+      this.lines = linesOf(content['payloads.jsonl'], 'payloads.jsonl');
+      [this.from, this.to] = [exported.from, exported.to].map(nanos);
+    }
+
+    async add({ row, file }) {
+      const { seq, period, payloads, tenantId } = this.exported;
+      if (row.tenantId === tenantId && oneOf('erasure', 'restriction')(row.kind)) this.#orders.set(row.seq, row);
+      if (file !== 'rows.jsonl' || row.seq === seq) return;
+      const time = period === 'occurred' ? timeOf(row) : nanos(row.recordedAt);
+      if (time < (this.from ?? 0n) || (this.to !== null && time >= this.to)) return;
+      this.inPeriod++;
+      const selected = this.filter.every(([name, value]) => row.kind === 'call' && row[name] === value);
+      if (payloads === 'none' || !selected || !row.payload) return;
+
+      const check = (condition, message) => need(condition, 'payload', `the payload of row ${row.seq} ${message}`);
+      const line = this.lines.next().value;
+      const payload = line && parseJSON(decodeText(line.bytes, line.where), line.where);
+      check(payload?.seq === row.seq, 'is missing from payloads.jsonl');
+      check(oneOf('erased', 'restricted', payloads)(payload.state), 'is in an unknown state');
+      if (payload.state !== 'full') {
+        check(!('text' in payload || 'base64' in payload), 'has content that its state does not allow');
+        if (payload.state !== 'scrubbed') this.#withheld.push({ seq: row.seq, dataKey: row.payload.dataKey, state: payload.state, by: payload.by });
+        return;
+      }
+      const bytes = isText(payload.text) && !('base64' in payload) ? utf8(payload.text) : !('text' in payload) && unbase64(payload.base64);
+      check(bytes && hex(await sha256(bytes)) === row.payload.digest, 'is not the one that was recorded');
+      this.disclosed++;
+    }
+
+    finish() {
+      need(this.lines.next().done, 'payload', 'payloads.jsonl has a line for no selected row');
+      for (const { seq, dataKey, state, by } of this.#withheld) {
+        const order = this.#orders.get(by);
+        const ordered = state === 'erased' ? order?.kind === 'erasure' && inRanges(order.dataKeys, dataKey) : order?.kind === 'restriction';
+        need(ordered, 'payload', `the payload of row ${seq} is withheld as ${state}, but no row orders that`);
+      }
+    }
+  }
+
+  async function verifyBundle(folder, { trusted, progress }) {
+    const bundle = await openBundle(tidy(folder));
+    const { manifest, content } = bundle;
+    const checkpoint = parseCheckpoint(decodeText(content.checkpoint, 'the checkpoint'), 'the checkpoint');
+    need(manifest.origin === checkpoint.origin, 'bundle', 'the manifest and the checkpoint differ in origin');
+    const exported = await checkExportRow(bundle);
+
+    const gaps = linesOf(content['proofs.jsonl'], 'proofs.jsonl');
+    const nextGap = () => {
+      const line = gaps.next().value;
+      need(line, 'proof', 'proofs.jsonl has too few lines');
+      return parseHashes(parseJSON(decodeText(line.bytes, line.where), line.where), line.where);
+    };
+    function* entries() {
+      for (const entry of merge(content, ['keys.jsonl', 'context.jsonl', 'rows.jsonl'])) yield Object.assign(entry, { gap: nextGap() });
+    }
+    const run = new Run(exported);
+    const disclosure = new Disclosure(bundle, exported);
+    const visit = (entry) => (run.add(entry), disclosure.add(entry));
+    const history = await checkExcerpt(entries(), nextGap, checkpoint, visit, progress);
+    need(gaps.next().done, 'proof', 'proofs.jsonl has too many lines');
+    need(history.inForce.vkey === bundle.signer.vkey, 'signature', 'the manifest is not signed by the key in force');
+    disclosure.finish();
+    const anchors = parseJSON(decodeText(content['anchors.json'], 'anchors.json'), 'anchors.json');
+    const anchored = await checkAnchors(anchors, checkpoint, history);
+    need(!('since' in manifest) || anchored.includes(manifest.since), 'bundle', 'the earlier checkpoint that the manifest names is not in anchors.json');
+    history.checkTrust(trusted, checkpoint.origin);
+    const notes = [...folder.keys()].filter(isLitter).map((path) => `${quote(path)} is not part of the bundle, and was not read.`);
+    return { kind: 'bundle', history, checkpoint, rows: run.rows, notes, ...describeBundle(exported, run, disclosure) };
+  }
+
+  function describeBundle(exported, run, disclosure) {
+    const { tenantId, sessionId, from, to, period, payloads, actor, recordedAt } = exported;
+    const scope = `${sessionId ? `session ${quote(sessionId)} of ` : ''}tenant ${quote(tenantId)}`;
+    const proven = [
+      `No file was changed, added or removed since ${quote(actor)} made this export at ${recordedAt}.`,
+      `It holds ${plural(run.rows, 'row')} of ${scope}, each in the ledger and unchanged.`,
+    ];
+    const notChecked = [`Whether ${DERIVED_FILES.join(', ')} agree with the rows. They are only known to be as the exporter signed them.`];
+    if (run.counter) {
+      const span = `from ${from ?? 'the start of the ledger'} until ${to ? `just before ${to}` : 'the export'}`;
+      proven.push(`Nothing was left out: it has every row of ${scope} that ${period === 'occurred' ? 'happened' : 'was recorded'} ${span} ` +
+        `(${plural(disclosure.inPeriod, 'row')}), provided that the whole ledger passes full verification at this checkpoint.`);
+      notChecked.push('Rows recorded after the export, and whether every hold or erasure outside the period is shown.');
+    } else {
+      notChecked.unshift("Completeness. This bundle answers one person's request, and does not prove that it has all of their rows.");
+    }
+    if (payloads === 'full') proven.push(`The content of ${plural(disclosure.disclosed, 'row')} is disclosed, and is what was recorded.`);
+    if (payloads === 'scrubbed') notChecked.push('The scrubbed prompts and answers. They are derived, and no row vouches for them.');
+    if (payloads !== 'none') notChecked.push('Whether each hold and restriction named in payloads.jsonl covers its row and is still in force.');
+    return { proven, notChecked };
+  }
+
+  // ---- Ledgers
+
+  function readWhole(file, name) {
+    if (file.size > MAX_BYTES) throw new Refusal(`${name} is larger than 1 GiB; use ledgerctl verify`);
+    return file.read();
+  }
+
+  const pathsLike = (folder, pattern) => [...folder.keys()].filter((path) => pattern.test(path)).sort();
+
+  /** Yields the entries under the checkpoint, then those of the tail until a line is not one. */
+  async function* ledgerEntries(folder, size, notes) {
+    const [sealed] = pathsLike(folder, /^rows\/\d{12}\.jsonl\.zst$/);
+    if (sealed) throw new Refusal(`${sealed} is compressed; in a copy of the ledger, run: zstd -d --rm rows/*.zst`);
+    let count = 0;
+    for (const path of pathsLike(folder, /^rows\/\d{12}\.jsonl$/)) {
+      for (const { bytes, whole, number } of splitLines(await readWhole(folder.get(path), path))) {
+        const where = `${path}, line ${number},`;
+        try {
+          need(whole, 'malformed', `${where} is cut short`);
+          yield parseEntry({ bytes, where });
+          count++;
+        } catch (error) {
+          if (count < size || !(error instanceof Failure)) throw error;
+          notes.push(`${where} is torn, as after a crash. It lies beyond the checkpoint.`);
+          return;
+        }
+      }
+    }
+  }
+
+  /** The counters, and the rules on holds, retention and erasure, over a whole ledger. */
+  class Rules {
+    dataKeys = new Map(); // number -> {tenantId, sessionId, latest, holds, erased}
+    payloads = new Map(); // seq -> the row's payload member
+    #tenants = new Map();
+    #recordedAt;
+
+    add(row) {
+      checkTimes(row, this.#recordedAt);
+      this.#recordedAt = row.recordedAt;
+      const check = (condition, message) => need(condition, 'rule', `row ${row.seq} ${message}`);
+      const tenant = this.#tenants.get(row.tenantId) ?? { next: 0, sessions: new Map(), orders: new Map(), floor: 0n };
+      this.#tenants.set(row.tenantId, tenant);
+      if ('tenantId' in row) need(row.tenantSeq === tenant.next++, 'counter', `row ${row.seq} skips or repeats a tenantSeq`);
+      if ('sessionId' in row) {
+        need(row.sessionSeq === (tenant.sessions.get(row.sessionId) ?? 0), 'counter', `row ${row.seq} skips or repeats a sessionSeq`);
+        tenant.sessions.set(row.sessionId, row.sessionSeq + 1);
+      }
+      if (row.payload) this.#usePayload(row, check);
+
+      const referred = tenant.orders.get(row.refers);
+      if (row.kind === 'release') {
+        check(referred && oneOf('hold', 'restriction')(referred.kind), 'releases no hold or restriction that is in force');
+        for (const [seq, order] of tenant.orders) if (order === referred || order.refers === referred.seq) tenant.orders.delete(seq);
+      } else if (row.kind === 'retention') {
+        tenant.floor = BigInt(row.floorDays ?? 0) * DAY;
+      } else if (row.kind === 'erasure') {
+        check(!('refers' in row) || referred?.kind === 'deferral', 'completes no deferred erasure');
+        this.#erase(row, tenant, check);
+      } else if (oneOf('hold', 'restriction', 'deferral')(row.kind)) {
+        check(!('refers' in row) || referred?.kind === row.kind, `continues no ${row.kind}`);
+        tenant.orders.set(row.seq, row);
+      }
+    }
+
+    #usePayload(row, check) {
+      this.payloads.set(row.seq, row.payload);
+      const number = row.payload.dataKey;
+      if (!number) return;
+      const key = this.dataKeys.get(number) ?? { tenantId: row.tenantId, sessionId: row.sessionId, latest: null, holds: new Set() };
+      this.dataKeys.set(number, key);
+      check(key.tenantId === row.tenantId && key.sessionId === row.sessionId, `uses data key ${number} of another session`);
+      check(!key.erased, `uses data key ${number} after its erasure`);
+      if (isRecord(row) && timeOf(row) > (key.latest ?? -1n)) key.latest = timeOf(row);
+      for (const seq of row.holds ?? []) key.holds.add(seq);
+    }
+
+    #erase(row, tenant, check) {
+      const holds = [...tenant.orders.values()].filter((order) => order.kind === 'hold');
+      for (const [first, last] of row.dataKeys ?? []) {
+        for (let number = first; number <= last; number++) {
+          const key = this.dataKeys.get(number);
+          check(key && key.tenantId === row.tenantId, `erases data key ${number}, which is not its tenant's`);
+          const covers = (hold) => hold.scope === 'tenant' || (hold.scope === 'session' && hold.sessionId === key.sessionId) ||
+            inRanges(hold.dataKeys, number) || hold.payload?.dataKey === number || key.holds.has(hold.seq);
+          check(!holds.some(covers), `erases data key ${number}, which is under a hold`);
+          check(key.latest === null || !tenant.floor || nanos(row.recordedAt) >= key.latest + tenant.floor, `erases data key ${number} within the retention floor`);
+          key.erased = true;
+        }
+      }
+    }
+  }
+
+  async function checkStoredPayloads(folder, { payloads, dataKeys }) {
+    const wanted = new Map([...payloads].filter(([, payload]) => !dataKeys.get(payload.dataKey)?.erased));
+    for (const path of pathsLike(folder, /^payloads\/\d{12}\.pack$/)) {
+      const pack = await readWhole(folder.get(path), path);
+      for (let at = 0, match; (match = /^payload (\d{12}) (\d{10})\n$/.exec(String.fromCharCode(...pack.subarray(at, at + 32)))); ) {
+        const [seq, end] = [Number(match[1]), at + 32 + Number(match[2])];
+        if (wanted.has(seq)) {
+          need(pack[end] === 10 && hex(await sha256(pack.subarray(at + 32, end))) === wanted.get(seq).stored, 'payload', `the payload of row ${seq} was changed`);
+          wanted.delete(seq);
+        }
+        at = end + 1;
+      }
+    }
+    need(wanted.size === 0, 'payload', `the payload of row ${wanted.keys().next().value} is gone, and no row orders its erasure`);
+  }
+
+  function crc32(bytes) {
+    let crc = ~0;
+    for (const byte of bytes) {
+      crc ^= byte;
+      for (let bit = 0; bit < 8; bit++) crc = (crc >>> 1) ^ (crc & 1 ? 0xedb88320 : 0);
+    }
+    return ~crc >>> 0;
+  }
+
+  async function checkDataKeys(folder, { dataKeys }) {
+    const path = 'keyring/datakeys';
+    const records = folder.has(path) ? await readWhole(folder.get(path), path) : new Uint8Array();
+    for (const [number, { erased }] of dataKeys) {
+      const record = records.subarray(84 * (number - 1), 84 * number);
+      const whole = record.length === 84 && crc32(record.subarray(0, 80)) === view(record).getUint32(80);
+      need(erased || whole, 'data-key', `data key ${number} is gone or damaged, and no row orders its erasure`);
+    }
+  }
+
+  async function verifyLedger(folder, { trusted, since, progress }) {
+    const text = async (path) => decodeText(await readWhole(folder.get(path), path), path);
+    need(folder.has('checkpoint'), 'checkpoint', 'the checkpoint is missing');
+    const checkpoint = parseCheckpoint(await text('checkpoint'), 'the checkpoint');
+    const outside = since === undefined ? [] : [parseCheckpoint(since, 'the earlier checkpoint')];
+    for (const path of pathsLike(folder, /^anchors\/\d+\.json$/)) outside.push(parseCheckpoint(parseJSON(await text(path), path)?.checkpoint, path));
+    const roots = new Map([checkpoint, ...outside].map(({ size }) => [size, null]));
+
+    const [history, tree, rules, notes] = [new History(), new Tree(), new Rules(), []];
+    let [previous, misplaced] = [null, null];
+    for await (const batch of hashed(ledgerEntries(folder, checkpoint.size, notes))) {
+      if (!misplaced) await history.authenticate(batch);
+      for (const entry of batch) {
+        const { row } = entry;
+        if (misplaced) {
+          need(row.seq !== tree.size, 'order', `row ${row.seq} is out of place`);
+          continue;
+        }
+        history.accept(entry);
+        need(row.seq >= tree.size, 'order', `row ${row.seq} is repeated or out of place`);
+        misplaced = row.seq > tree.size; // the row that belongs here is missing, unless it turns up later
+        if (misplaced) continue;
+        checkLink(entry, previous);
+        const unsigned = (row.seq === checkpoint.size - 1 && entry) || (row.kind === 'recovery' && startsKey(row) && previous);
+        need(!unsigned || unsigned.sig, 'signature', `row ${unsigned.row?.seq} has lost its signature`);
+        await tree.push(entry.leaf);
+        if (roots.has(tree.size)) roots.set(tree.size, await tree.root());
+        // An erasure is carried out before the checkpoint catches up, so the tail's rows count here.
+        if (row.auditRecordVersion === 1) rules.add(row);
+        if (row.seq >= checkpoint.size) rules.payloads.delete(row.seq);
+        previous = entry;
+      }
+      await progress(batch.length);
+    }
+    need(!misplaced && tree.size >= checkpoint.size, 'missing', `row ${tree.size} is missing`);
+    history.keys = history.keys.filter((step) => step.seq < checkpoint.size);
+    await checkStoredPayloads(folder, rules);
+    await checkDataKeys(folder, rules);
+    need(same(roots.get(checkpoint.size), checkpoint.root), 'checkpoint', 'the rows are not those that the checkpoint was signed over');
+    need(await signedBy(checkpoint, history.inForce), 'checkpoint', 'the checkpoint is not signed by the key in force');
+    history.checkTrust(trusted, checkpoint.origin);
+    for (const other of outside) {
+      const what = `the checkpoint that was signed at ${plural(other.size, 'row')}`;
+      need(other.size <= checkpoint.size, 'rollback', `the ledger is shorter than ${what}`);
+      need(same(roots.get(other.size), other.root), 'fork', `the ledger does not extend ${what}`);
+      await checkSigner(other, history, what);
+    }
+
+    if (tree.size > checkpoint.size) notes.push(`Beyond the checkpoint, and not covered by this verdict: ${plural(tree.size - checkpoint.size, 'row')}.`);
+    const proven = [
+      `The ledger's ${plural(checkpoint.size, 'row')} are unchanged, in order and without a gap.`,
+      'Every stored payload and data key is intact, or was erased by a row that holds and retention allowed.',
+    ];
+    if (since !== undefined) proven.push(`The ledger extends your earlier checkpoint of ${plural(outside[0].size, 'row')}.`);
+    return { kind: 'ledger', history, checkpoint, rows: checkpoint.size, proven, notes, notChecked: ['Whether the payloads can be decrypted.'] };
+  }
+
+  // ---- The verdict
+
+  async function dispatch(evidence, options) {
+    const isFolder = evidence instanceof Map;
+    const isLedger = isFolder && pathsLike(evidence, /^rows\//).length > 0 && !evidence.has('manifest.json');
+    if (isLedger) return verifyLedger(evidence, options);
+    if (options.since !== undefined) throw new Refusal('an earlier checkpoint can only be compared with a whole ledger');
+    const neither = new Refusal('this is not a ledgerctl bundle, proof or ledger');
+    const asBundle = (folder) => {
+      const files = tidy(folder);
+      if (!['manifest.json', 'manifest.sig', 'rows.jsonl'].some((name) => files.has(name))) throw neither;
+      return verifyBundle(folder, options);
+    };
+    if (isFolder) return asBundle(evidence);
+
+    const bytes = await readWhole(evidence, 'the file');
+    const head = plainText(bytes.subarray(0, 100));
+    if (head.startsWith('PK')) return asBundle(openZip(bytes));
+    if (/^(age-encryption\.org|-----BEGIN AGE)/.test(head)) throw new Refusal('this bundle is encrypted; decrypt it with age first');
+    if (!head.startsWith('c2sp.org/tlog-proof')) throw neither;
+    if (bytes.length > MAX_PROOF) throw new Refusal('the proof is larger than 256 MiB; use ledgerctl verify');
+    need(bytes[0] === head.charCodeAt(0), 'malformed', 'the proof was saved again in another encoding; get the original file');
+    return verifyProof(bytes, options);
+  }
+
+  const escapeCharacter = (c) => c.split('').map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`).join('');
+  /** Evidence is untrusted: its text must not steer a terminal or reorder a sentence. */
+  const printable = (text) => text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, escapeCharacter);
+
+  /**
+   * Verifies a file ({size, read()}) or a folder (a Map from path to file).
+   * `keys` is text with one trusted VKEY to a line, `since` the text of an
+   * earlier checkpoint, and `progress` is told of each batch of rows.
+   * The verdict's `result` is "verified", "failed" or "refused".
+   */
+  async function verify(evidence, { keys, since, progress = () => {} }) {
+    try {
+      const trusted = await parseTrustedKeys(keys);
+      const { kind, history, checkpoint, rows, proven, notChecked, notes = [] } = await dispatch(evidence, { trusted, since, progress });
+      if (history.newerAt !== null) throw new Refusal(`newer format: row ${history.newerAt} needs a later verifier`);
+      if (history.unknown.size > 0) notes.push(`Signed, but not known to this verifier: ${[...history.unknown].join(', ')}.`);
+      notChecked.push(
+        'Calls that were never recorded.',
+        "Whether the key's holder has rewritten or shortened the ledger and signed it again" +
+          (since === undefined ? '. Only a checkpoint kept elsewhere shows that.' : ' since your earlier checkpoint.'),
+        "Witnesses' cosignatures, timestamps and revoked keys. All times are the ledger's own claim.",
+      );
+      return {
+        result: 'verified', kind, rows, origin: printable(checkpoint.origin), size: checkpoint.size, root: checkpoint.rootText,
+        signer: printable(history.inForce.vkey), proven: proven.map(printable), notChecked, notes: notes.map(printable),
+      };
+    } catch (error) {
+      if (error instanceof Failure) return { result: 'failed', class: error.kind, message: printable(error.message) };
+      if (error instanceof Refusal) return { result: 'refused', message: printable(error.message) };
+      throw error;
+    }
+  }
+
+  return { verify, plainText, printable };
+})();
+
+// ---- The command line
+
+async function main(args) {
+  const fs = require('node:fs');
+  const path = require('node:path');
+  const { verify, plainText, printable } = ledgerVerifier;
+  const usage = 'usage: node verify.js LEDGER|PROOF|BUNDLE --key VKEY|FILE [--key ...] [--since CHECKPOINT] [--json]';
+
+  const fileAt = (name) => ({ size: fs.statSync(name).size, read: () => fs.promises.readFile(name) });
+  function folderAt(root, prefix = '', files = new Map()) {
+    for (const item of fs.readdirSync(path.join(root, prefix), { withFileTypes: true })) {
+      const name = prefix + item.name;
+      if (item.isDirectory()) folderAt(root, `${name}/`, files);
+      // A link or device is listed, so that it counts as an added or changed file, but never followed.
+      else files.set(name, item.isFile() ? fileAt(path.join(root, name)) : { size: -1, read: async () => new Uint8Array() });
+    }
+    return files;
+  }
+
+  let verdict;
+  try {
+    const { values, positionals } = require('node:util').parseArgs({
+      args,
+      allowPositionals: true,
+      options: { key: { type: 'string', multiple: true }, since: { type: 'string' }, json: { type: 'boolean' }, help: { type: 'boolean', short: 'h' } },
+    });
+    if (values.help || positionals.length !== 1) {
+      console[values.help ? 'log' : 'error'](usage);
+      return values.help ? 0 : 2;
+    }
+    const [target] = positionals;
+    const textOf = (name) => plainText(fs.readFileSync(name));
+    verdict = await verify(fs.statSync(target).isDirectory() ? folderAt(target) : fileAt(target), {
+      keys: (values.key ?? []).map((key) => (key.includes('+') && !fs.existsSync(key) ? key : textOf(key))).join('\n'),
+      since: values.since && textOf(values.since),
+    });
+    if (values.json) console.log(JSON.stringify(verdict));
+    else if (verdict.result === 'refused') console.error(`Cannot verify: ${verdict.message}`);
+    else if (verdict.result === 'failed') console.log(`FAILED (${verdict.class}): ${verdict.message}`);
+    else {
+      console.log(`Verified ${verdict.kind} of ${verdict.origin}\nCheckpoint: size ${verdict.size}, root ${verdict.root}\nSigned by: ${verdict.signer}`);
+      for (const [title, lines] of [['Proven', verdict.proven], ['Not checked', verdict.notChecked], ['Notes', verdict.notes]]) {
+        if (lines.length > 0) console.log(`\n${title}:\n${lines.map((line) => `  - ${line}`).join('\n')}`);
+      }
+    }
+  } catch (error) {
+    console.error(`Cannot verify: ${printable(error.message)}`);
+    return /^(ENOENT|ERR_PARSE_ARGS)/.test(error.code) ? 2 : 3;
+  }
+  return { verified: 0, failed: 1, refused: 2 }[verdict.result];
+}
+
+if (typeof module === 'object') {
+  module.exports = ledgerVerifier;
+  if (require.main === module) {
+    process.exitCode = 3; // so that ending without a verdict can never read as success
+    main(process.argv.slice(2)).then((code) => (process.exitCode = code));
+  }
+}
