@@ -41,7 +41,7 @@ func TestPublishedCanonicalForms(t *testing.T) {
 		if err := json.Compact(&compact, input); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := ParseEntry(with(compact.Bytes())); err == nil {
+		if _, err := ParseEntry(with(compact.Bytes())); err == nil && !bytes.Equal(compact.Bytes(), want) {
 			t.Errorf("%s: another form is accepted", name)
 		}
 	}

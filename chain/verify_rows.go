@@ -3,6 +3,7 @@ package chain
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -21,6 +22,7 @@ type rowChecker struct {
 	lost     bool     // the previous line was bad, so prev and next are guesses
 	damaged  bool     // rows are missing or wrong, so counts mean nothing
 	lastLink *Problem // the broken link into the previous row
+	suspect  *Problem // an odd entry, to blame if only the root is wrong
 	tail     *Follower
 }
 
@@ -56,6 +58,9 @@ func (c *rowChecker) take(line *checkedLine, file string) {
 		return
 	}
 	c.verdict.count(&line.Entry)
+	if c.suspect == nil && slices.ContainsFunc(line.unknown, func(name string) bool { return strings.HasPrefix(name, "entry.") }) {
+		c.suspect = problemf(ClassMalformed, "the entry has a member that is neither its row nor a signature").at(c.next, c.next, file)
+	}
 	if !c.place(line, file) {
 		return
 	}
@@ -146,6 +151,9 @@ func (c *rowChecker) finish() error {
 	v := c.verdict
 	if c.next < v.Size && (c.lost || len(c.keys.periods) == 0 || c.checkpoint.SignedBy(c.keys.current()) || !c.keys.namesSigner(c.checkpoint)) {
 		c.fail(problemf(ClassMissing, "gone: the checkpoint covers %d rows", v.Size).at(c.next, v.Size-1, c.prevFile))
+	}
+	if !c.damaged && c.suspect != nil && !c.extends(c.checkpoint) {
+		c.fail(c.suspect)
 	}
 	if !c.damaged && c.next == v.Size && c.extends(c.checkpoint) && !c.signed && v.newer == nil {
 		c.fail(problemf(ClassSignature, "the last row of a commit is unsigned").at(v.Size-1, v.Size-1, c.prevFile))

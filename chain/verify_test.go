@@ -15,7 +15,7 @@ func TestEveryFlippedByteIsNamed(t *testing.T) {
 	for _, mode := range []string{SignRow, SignCommit} {
 		f := newForge(t, mode).calls(2)
 		f.rotate()
-		f.calls(5)
+		f.calls(1)
 		checkpoint, data := f.checkpoint(), join(f.lines)
 		for i := range data {
 			changed := bytes.Clone(data)

@@ -1,0 +1,117 @@
+package recordjson
+
+import (
+	"errors"
+	"io"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+const (
+	identity = `"sessionId":"s","turnId":"t","seqWithinTurn":0,"model":"m"`
+	plain    = `{` + identity + `,"request":{"a":"}\"é"}}`
+)
+
+func readAll(text string) (records []ledger.Record, line int, err error) {
+	r := NewReader(iotest.OneByteReader(strings.NewReader(text)))
+	for {
+		record, line, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return records, 0, nil
+		} else if err != nil {
+			return records, line, err
+		}
+		records = append(records, record)
+	}
+}
+
+func TestOrdinaryFilesReadAlike(t *testing.T) {
+	want, _, err := readAll(plain + "\n" + plain + "\n")
+	if err != nil || len(want) != 2 {
+		t.Fatal(want, err)
+	}
+	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(plain + "\r\n" + plain)
+	pretty := strings.NewReplacer(`{"s`, "{\n  \"s", `,"`, ",\n  \"", `d":`, `d" : `, `:0`, `: 0.0`).Replace(plain)
+	for name, text := range map[string]string{
+		"CRLF and blank lines": "\r\n" + plain + "\r\n\r\n" + plain, "two byte-order marks": "\ufeff" + plain + "\n\ufeff" + plain,
+		"UTF-16": wide, "an array": "[\n" + plain + ",\n" + plain + "]\n", "pretty": pretty + "\n" + pretty,
+	} {
+		if got, _, err := readAll(text); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: %v, %v", name, got, err)
+		}
+	}
+}
+
+func TestBodiesKeepTheirBytes(t *testing.T) {
+	const body = "{ \"a\": \"\\ud800\\u0000\x00\", \"a\": 9007199254740993e0 }"
+	record, err := Parse([]byte(`{` + identity + `,"response":` + body + `}`))
+	if err != nil || string(record.(ledger.Call).Response.Body) != body {
+		t.Fatal(record, err)
+	}
+}
+
+func TestErrorsNameLineAndField(t *testing.T) {
+	for bad, want := range map[string]string{
+		`{"session_id":"s"}`: `did you mean "sessionId"?`,
+		`{"modle":"s"}`:      `did you mean "model"?`,
+		`{"prompt":"s"}`:     "the fields are",
+		`{"sessionId":"s","turnId":"t","model":"m"}`:       "seqWithinTurn is required",
+		`{` + identity + `,"model":"n"}`:                   "model: the field is given twice",
+		`{` + identity + `,"latencyMs":1.5}`:               "latencyMs: want a whole number",
+		`{` + identity + `,"costMicros":9007199254740993}`: "costMicros: want a whole number",
+		`{` + identity + `,"usage":{"input_tokens":1}}`:    `usage: unknown field "input_tokens"; did you mean "inputTokens"?`,
+		`{` + identity + `,"occurredAt":"01/02/2026"}`:     "occurredAt: \"01/02/2026\" is not a time",
+		`{` + identity + `,"tenantId":"\ud800"}`:           "tenantId: the string has",
+		`{` + identity + `,"request":{"a" 1}}`:             "request: invalid character",
+		`{` + identity + ` "byok":true}`:                   "want a comma",
+		`{` + identity + `,"request":"open` + "\n" + plain: "not closed at the end of its line",
+		`{` + identity: "cut short",
+		`{"request":` + strings.Repeat("[", 1001):           "nesting",
+		`sessionId,turnId`:                                  "want a JSON object",
+		`{"sessionId":"s","event":"note","kind":"erasure"}`: "eventSeq is required",
+	} {
+		if records, line, err := readAll(plain + "\n\n" + bad); len(records) != 1 || line != 3 || !errors.Is(err, ledger.ErrRefused) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.70s: line %d: %v; want %s", bad, line, err, want)
+		}
+	}
+}
+
+func TestSpellingsOfOneTime(t *testing.T) {
+	for _, text := range []string{
+		"2026-03-01T09:30:00Z", "2026-03-01t09:30:00.000z", "2026-03-01 09:30:00", "2026-03-01 10:30:00 +01:00", "2026/03/01 09:30",
+		"2026-03-01T04:30:00-0500", "2026-03-01 09:30:00+00", "2026-03-01 09:30:00 UTC", "20260301T093000Z", "Sun, 01 Mar 2026 09:30:00 GMT",
+	} {
+		if got, err := ParseTime(text); err != nil || !got.Equal(time.Date(2026, 3, 1, 9, 30, 0, 0, time.UTC)) {
+			t.Errorf("%s: %v, %v", text, got, err)
+		}
+	}
+}
+
+// Whatever is read survives being sent to a server and read again.
+func FuzzReader(f *testing.F) {
+	f.Add("[" + plain + `,{"sessionId":"s","event":"e","eventSeq":1e1,"occurredAt":"2026-03-01","content":[null]}]`)
+	f.Add(`{` + identity + `,"usage":{"inputTokens":1,"outputTokens":2},"exact":{"response":{"body":"AA==","chunks":[1]}}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		records, _, _ := readAll(text)
+		for _, record := range records {
+			sent, err := Marshal(record)
+			if err != nil {
+				continue // a year that RFC 3339 cannot write
+			}
+			again, err := Parse(sent)
+			if err != nil {
+				t.Fatalf("%s: %v", sent, err)
+			}
+			if resent, _ := Marshal(again); string(resent) != string(sent) {
+				t.Fatalf("%s became %s", sent, resent)
+			}
+		}
+	})
+}
