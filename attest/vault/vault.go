@@ -31,7 +31,7 @@ import (
 // Several modest requests let Vault sign on several cores while we verify, and
 // stay far below its limits of 10,000 items and 32 MiB.
 const (
-	smallestBatch    = 64
+	smallestBatch    = 128
 	largestBatch     = 512
 	parallelRequests = 4
 )

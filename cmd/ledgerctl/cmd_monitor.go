@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ledgerctl/ledgerctl/internal/archive"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/monitor"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -49,8 +50,9 @@ tries again; with --once it exits 3. The trust is read again for every pass.`,
 				return fault.Refused("--every must be a length of time such as 30s or 5m")
 			}
 			watcher := &monitor.Watcher{
-				State: flags.state,
-				Open:  func(context.Context) (*ledger.Reader, error) { return openReader(cmd, args[0]) },
+				State:     flags.state,
+				Snapshots: archive.IsURL(args[0]),
+				Open:      func(context.Context) (*ledger.Reader, error) { return openReader(cmd, args[0]) },
 			}
 			return cmp.Or(flags.follow(cmd, watcher), watcher.Close())
 		},

@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/anchor"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/monitor"
 	tl "github.com/ledgerctl/ledgerctl/internal/testledger"
 	"github.com/ledgerctl/ledgerctl/internal/testservice"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -62,6 +64,7 @@ func TestAgainstMinIO(t *testing.T) {
 		"another history":          anotherHistory,
 		"refusals":                 refusals,
 		"a failure at every write": failureAtEveryWrite,
+		"monitored":                monitored,
 		"racing pushes":            racingPushes,
 	} {
 		t.Run(name, func(t *testing.T) { test(newRig(t, minio)) })
@@ -427,5 +430,19 @@ func racingPushes(r *rig) {
 		}
 		pushers.Wait()
 		r.complete()
+	}
+}
+
+func monitored(r *rig) {
+	w := &monitor.Watcher{
+		Open:    func(context.Context) (*ledger.Reader, error) { return r.read(""), nil },
+		Options: r.trust, State: filepath.Join(r.t.TempDir(), "state"), Snapshots: true,
+	}
+	for range 2 {
+		last := r.Add(2, "ann")
+		tl.Must(r.push())
+		if report := tl.Must(w.Pass(r.t.Context())); report.Size != last+1 {
+			r.t.Errorf("after row %d the monitor saw %+v", last, report)
+		}
 	}
 }

@@ -27,6 +27,9 @@ type Watcher struct {
 	Options chain.Options
 	// State is the file that holds the last good checkpoint, as a signed note.
 	State string
+	// Snapshots is set if an open ledger never shows what is added later, as
+	// with an archive, so that every pass must open it again.
+	Snapshots bool
 
 	reader *ledger.Reader // kept between passes for what it has cached
 }
@@ -90,7 +93,7 @@ func (w *Watcher) check(ctx context.Context, lastGood []byte) (tree *ledger.Tree
 	}
 	options := w.Options
 	options.Since = lastGood
-	if tree, err = Check(ctx, w.reader, options); err != nil {
+	if tree, err = Check(ctx, w.reader, options); err != nil || w.Snapshots {
 		_ = w.Close() // it only read
 	}
 	return tree, err
