@@ -245,3 +245,12 @@ func (t *Tokens) authenticate(ctx context.Context, secret string, maxAge time.Du
 	}
 	return g.Principal, nil
 }
+
+// IDOf returns the id of a token, such as one that has leaked. Any other text
+// is returned as it is.
+func IDOf(text string) string {
+	if match := secretForm.FindStringSubmatch(text); match != nil {
+		return idPrefix + match[1]
+	}
+	return text
+}

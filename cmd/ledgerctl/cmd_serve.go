@@ -1,0 +1,196 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/internal/archive"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/proxy"
+	"github.com/ledgerctl/ledgerctl/internal/server"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+func init() { register(groupOperate, newServeCommand) }
+
+type serveFlags struct {
+	server.Config
+	endpoint  server.Endpoint
+	bodyMiB   uint16
+	logLevel  string
+	gateway   bool
+	upstreams []string
+
+	anchoring                              anchorFlags
+	archiving                              archiveFlags
+	anchorEvery, archiveEvery, expireEvery time.Duration
+}
+
+func newServeCommand() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use:   "serve LEDGER",
+		Short: "Serve the ledger over HTTP",
+		Long: `Serve the HTTP API, the tlog-tiles read API, the web viewer and, if asked, the
+recording gateway. Expire payloads on a schedule, and anchor and archive if
+told where. Several processes can serve one postgres:// ledger; one of them
+does the scheduled work.
+
+Every request needs a token from "ledgerctl token create". Other commands take
+the server's URL as LEDGER, with the token in $LEDGERCTL_TOKEN, and check its
+answers against $LEDGERCTL_KEY or the keys remembered on their machine.
+
+SIGTERM or Ctrl-C stops it once the requests in progress have finished. Logs go
+to standard error, as JSON with --json.`,
+		Example: `  ledgerctl serve L
+  ledgerctl serve L --gateway --upstream groq=https://api.groq.com/openai/v1
+  ledgerctl serve postgres://db/audit --listen :8477 --tls-cert tls.crt --tls-key tls.key \
+      --tsa https://tsa.example.org --tsa-root tsa.pem \
+      --archive s3://audit-locked/agents --keyring s3://audit-keys --retain-days 365`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.endpoint.Address, "listen", server.DefaultAddress, "the `address` to listen on; port 0 takes a free one")
+	flags.StringVar(&f.endpoint.CertFile, "tls-cert", "", "the certificate chain, a PEM `file`; read again every minute")
+	flags.StringVar(&f.endpoint.KeyFile, "tls-key", "", "the certificate's key, a PEM `file`")
+	flags.BoolVar(&f.endpoint.PlainHTTP, "insecure-http", false, "listen beyond loopback without TLS, behind a proxy that provides it")
+	flags.BoolVar(&f.gateway, "gateway", false, "record calls to openai, anthropic and gemini under /gateway/")
+	flags.StringArrayVar(&f.upstreams, "upstream", nil, "record calls to `NAME=URL` under /gateway/NAME; repeatable")
+	f.anchoring.register(cmd)
+	flags.DurationVar(&f.anchorEvery, "anchor-every", 5*time.Minute, "how often to ask the witnesses and authorities")
+	flags.StringVar(&f.archiving.URL, "archive", "", "archive to `s3://BUCKET/PREFIX`, which has Object Lock")
+	f.archiving.register(cmd)
+	flags.DurationVar(&f.archiveEvery, "archive-every", 15*time.Minute, "how often to archive, and to carry erasures there")
+	flags.DurationVar(&f.expireEvery, "expire-every", time.Hour, `how often to run "expire"; 0 is never`)
+	flags.Uint16Var(&f.bodyMiB, "max-body", server.DefaultBody>>20, "the largest append or gateway request, in `MiB`")
+	flags.IntVar(&f.Limits.Requests, "max-requests", server.DefaultRequests, "the most requests in progress; one token gets half")
+	flags.Float64Var(&f.Limits.Rate, "rate", 0, "each token's requests a second, in each process (default: no limit)")
+	flags.DurationVar(&f.Limits.Timeout, "timeout", server.DefaultTimeout, "how long a request may take to arrive, or its caller to read on")
+	flags.DurationVar(&f.ShutdownDelay, "shutdown-delay", 0, "how long to go on serving with /readyz failing, for a load balancer to notice")
+	flags.DurationVar(&f.Drain, "drain", server.DefaultDrain, "how long requests then have to finish")
+	choiceFlag(cmd, &f.logLevel, "log-level", "info", "debug logs every request", "debug", "info", "warn", "error")
+	return cmd
+}
+
+func (f *serveFlags) check(cmd *cobra.Command) error {
+	for name, positive := range map[string]bool{
+		"anchor-every": f.anchorEvery > 0, "archive-every": f.archiveEvery > 0, "expire-every": f.expireEvery >= 0,
+		"max-body": f.bodyMiB > 0, "max-requests": f.Limits.Requests > 0, "rate": f.Limits.Rate >= 0,
+		"timeout": f.Limits.Timeout > 0, "shutdown-delay": f.ShutdownDelay >= 0, "drain": f.Drain > 0,
+	} {
+		if !positive {
+			return fault.Refused("--%s must be above 0", name)
+		}
+	}
+	changed := cmd.Flags().Changed
+	if f.archiving.URL == "" && slices.ContainsFunc([]string{"keyring", "retain-days", "archive-every"}, changed) {
+		return fault.Refused("--keyring, --retain-days and --archive-every need --archive")
+	}
+	if !f.anchors() && (changed("anchor-every") || changed("tsa-root")) {
+		return fault.Refused("--anchor-every and --tsa-root need --witness or --tsa")
+	}
+	return nil
+}
+
+func (f *serveFlags) anchors() bool {
+	return len(f.anchoring.witnesses)+len(f.anchoring.authorities) > 0
+}
+
+func (f *serveFlags) logger(cmd *cobra.Command) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(f.logLevel)) != nil {
+		return nil, fault.Refused("--log-level must be debug, info, warn or error")
+	}
+	if wantJSON(cmd) {
+		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level})), nil
+	}
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level})), nil
+}
+
+// gatewayUpstreams leaves the providers out unless --gateway asks for them.
+func (f *serveFlags) gatewayUpstreams() (proxy.Upstreams, error) {
+	if !f.gateway && len(f.upstreams) == 0 {
+		return nil, nil
+	}
+	upstreams, err := proxy.ParseUpstreams(f.upstreams)
+	maps.DeleteFunc(upstreams, func(name, _ string) bool {
+		return !f.gateway && !slices.ContainsFunc(f.upstreams, func(pair string) bool { return strings.HasPrefix(strings.ToLower(pair), name+"=") })
+	})
+	return upstreams, err
+}
+
+func (f *serveFlags) jobs(ctx context.Context, l *ledger.Ledger) (jobs []server.Job, err error) {
+	if f.expireEvery > 0 {
+		jobs = append(jobs, server.ExpireJob(l, f.expireEvery))
+	}
+	if f.anchors() {
+		client, err := f.anchoring.client()
+		if err != nil {
+			return nil, err
+		}
+		jobs = append(jobs, server.Job{Name: "anchor", Every: f.anchorEvery, Run: func(ctx context.Context) error {
+			_, err := client.Anchor(ctx, l.Reader)
+			return err
+		}})
+	}
+	if f.archiving.URL != "" {
+		a, err := archive.Open(ctx, f.archiving.Config)
+		if err != nil {
+			return nil, err
+		}
+		jobs = append(jobs, server.Job{Name: "archive", Every: f.archiveEvery, Run: func(ctx context.Context) error {
+			_, err := a.Push(ctx, l.Reader)
+			return err
+		}})
+	}
+	return jobs, nil
+}
+
+func (f *serveFlags) run(cmd *cobra.Command, arg string) (err error) {
+	if err := f.check(cmd); err != nil {
+		return err
+	}
+	f.Limits.Body = int64(f.bodyMiB) << 20
+	if f.Log, err = f.logger(cmd); err != nil {
+		return err
+	}
+	if f.Upstreams, err = f.gatewayUpstreams(); err != nil {
+		return err
+	}
+	listener, secure, err := f.endpoint.Listen(f.Log)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	url := "http://" + listener.Addr().String()
+	if secure != nil {
+		url = "https://" + listener.Addr().String()
+	}
+	return with(cmd, arg, openLedger, func(ctx context.Context, l *ledger.Ledger) (err error) {
+		if f.Jobs, err = f.jobs(ctx, l); err != nil {
+			return err
+		}
+		f.Ledger = l
+		s, err := server.New(ctx, f.Config)
+		if err != nil {
+			return err
+		}
+		started := struct {
+			URL string `json:"url"`
+		}{url}
+		if err := report(cmd, started, func(w io.Writer) { fmt.Fprintln(w, "Serving at", url) }); err != nil {
+			return err
+		}
+		return s.Run(ctx, listener, secure)
+	})
+}

@@ -1,0 +1,124 @@
+// Package api holds the messages of the HTTP API, which the server and its
+// client share. internal/server/openapi.yaml describes them to others.
+package api
+
+import (
+	"encoding/json"
+	"net/netip"
+	"strings"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+// Limits of one request or answer.
+const (
+	MaxRecords   = 10000
+	MaxPageRows  = 1000
+	MaxPageBytes = 4 << 20
+	MaxDataKeys  = 4096
+)
+
+// IsLoopback reports whether a host name or address means this machine.
+func IsLoopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
+}
+
+// Evidence is a [chain.Excerpt] of the rows that an answer is about.
+type Evidence struct {
+	Checkpoint string       `json:"checkpoint"`
+	Parts      []chain.Part `json:"parts"`
+	// Consistency leads from the checkpoint of the size given as "since".
+	Consistency []tlog.Hash `json:"consistency,omitempty"`
+}
+
+// Rows is an answer that consists of rows. With proof=true they are in
+// Evidence, among the key history, and not in Entries.
+type Rows struct {
+	Seqs     []int64           `json:"seqs"`
+	Entries  []json.RawMessage `json:"entries,omitempty"`
+	Evidence *Evidence         `json:"evidence,omitempty"`
+	// Cursor continues a listing. It is made from the last row returned.
+	Cursor string `json:"cursor,omitempty"`
+	More   bool   `json:"more,omitempty"`
+}
+
+// Appended answers an append, with one acknowledgement for each record.
+type Appended struct {
+	Acks     []ledger.Ack `json:"acks"`
+	Evidence *Evidence    `json:"evidence,omitempty"`
+}
+
+// Reason is a [ledger.Reason] whose actor is the token.
+type Reason struct {
+	Code string `json:"reasonCode,omitempty"`
+	Text string `json:"reason,omitempty"`
+}
+
+// Scoped asks for an erasure, a hold or a restriction.
+type Scoped struct {
+	Tenant string `json:"tenant,omitempty"`
+	// Subject and Session are pointers so that an empty one can be refused
+	// instead of meaning the whole tenant.
+	Subject *string `json:"subject,omitempty"`
+	Session *string `json:"session,omitempty"`
+	Reason
+}
+
+// Release asks to end the hold or restriction of a row.
+type Release struct {
+	Seq int64 `json:"seq"`
+	Reason
+}
+
+// Retention replaces a tenant's retention.
+type Retention struct {
+	Tenant string `json:"tenant,omitempty"`
+	ledger.Retention
+	Reason
+}
+
+// Policy changes what later writes scrub.
+type Policy struct {
+	Scrub  string `json:"scrub"`
+	Policy []byte `json:"policy,omitempty"`
+	Code   string `json:"reasonCode,omitempty"`
+}
+
+// Reapply repeats the erasure of a receipt.
+type Reapply struct {
+	Receipt string `json:"receipt"`
+	Reason
+}
+
+// Search looks for a text in a tenant's payloads.
+type Search struct {
+	Tenant string `json:"tenant,omitempty"`
+	Text   string `json:"text"`
+	Reason
+}
+
+// Erasures answers a request that may erase several times, or not at all.
+type Erasures struct {
+	Erasures []*ledger.Erasure `json:"erasures"`
+}
+
+// Block is a run of stored lines, as they are.
+type Block struct {
+	First int64  `json:"first"`
+	File  string `json:"file,omitempty"`
+	Lines []byte `json:"lines"`
+}
+
+// Stored is a run of stored payloads or data keys. An absent one is nil.
+type Stored struct {
+	Items [][]byte `json:"items"`
+}
+
+// Documents lists documents by name.
+type Documents struct {
+	Names []string `json:"names"`
+}

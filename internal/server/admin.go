@@ -1,0 +1,175 @@
+package server
+
+import (
+	"context"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/access"
+	"github.com/ledgerctl/ledgerctl/internal/api"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+// scoped reads a scope. An unset variable in the caller's code must not widen
+// one person into a whole tenant, so an empty or null field is refused.
+func (c *call) scoped(needsReason bool) (scope ledger.Scope, why ledger.Reason, err error) {
+	const absent = "\x00absent"
+	request := api.Scoped{Subject: new(absent), Session: new(absent)}
+	if err := c.decode(&request); err != nil {
+		return scope, why, err
+	}
+	scope.Tenant = request.Tenant
+	for _, field := range []struct{ given, into *string }{{request.Subject, &scope.Subject}, {request.Session, &scope.Session}} {
+		if field.given == nil || *field.given == "" {
+			return scope, why, fault.Refused("subject and session must not be empty or null: leave out the one that is not meant")
+		} else if *field.given != absent {
+			*field.into = *field.given
+		}
+	}
+	if scope == (ledger.Scope{}) {
+		return scope, why, fault.Refused("give a subject, a session or a tenant")
+	}
+	if needsReason && request.Text == "" {
+		return scope, why, fault.Refused("give a reason")
+	}
+	return scope, c.reason(request.Reason), c.who.NeedTenant(scope.Tenant)
+}
+
+func (s *Server) planErasure(c *call) error {
+	scope, _, err := c.scoped(false)
+	if err != nil {
+		return err
+	}
+	return c.answer(s.ledger.PlanErasure(c.ctx, scope))
+}
+
+func (c *call) answer(result any, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.json(result)
+}
+
+// unstoppable lets a change that has begun reach its end when the caller leaves.
+func (c *call) unstoppable() context.Context { return context.WithoutCancel(c.ctx) }
+
+func (s *Server) erase(c *call) error {
+	scope, why, err := c.scoped(true)
+	if err != nil {
+		return err
+	}
+	return c.answer(s.ledger.Erase(c.unstoppable(), scope, why))
+}
+
+func (s *Server) reapply(c *call) error {
+	var request api.Reapply
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	erasure, err := s.ledger.Reapply(c.unstoppable(), []byte(request.Receipt), c.reason(request.Reason))
+	var result api.Erasures
+	if result.Erasures = []*ledger.Erasure{}; erasure != nil {
+		result.Erasures = append(result.Erasures, erasure)
+	}
+	return c.answer(result, err)
+}
+
+func (s *Server) expire(c *call) error {
+	var request api.Reason
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	done, err := s.ledger.Expire(c.unstoppable(), c.reason(request))
+	return c.answer(api.Erasures{Erasures: append([]*ledger.Erasure{}, done...)}, err)
+}
+
+// administer answers with the one row that change appends.
+func (s *Server) administer(c *call, change func(context.Context) (*chain.Entry, error)) error {
+	if _, err := c.proofWanted(); err != nil {
+		return err // before anything is changed
+	}
+	e, err := change(c.unstoppable())
+	if err != nil {
+		return err
+	}
+	return s.sendRows(c, api.Rows{}, e)
+}
+
+func (s *Server) control(place func(context.Context, ledger.Scope, ledger.Reason) (*chain.Entry, error)) func(*call) error {
+	return func(c *call) error {
+		scope, why, err := c.scoped(true)
+		if err != nil {
+			return err
+		}
+		return s.administer(c, func(ctx context.Context) (*chain.Entry, error) { return place(ctx, scope, why) })
+	}
+}
+
+func (s *Server) release(c *call) error {
+	var request api.Release
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	if _, err := c.who.Entry(c.ctx, s.ledger, request.Seq); err != nil {
+		return err
+	}
+	return s.administer(c, func(ctx context.Context) (*chain.Entry, error) {
+		return s.ledger.Release(ctx, request.Seq, c.reason(request.Reason))
+	})
+}
+
+func (s *Server) retention(c *call) error {
+	var request api.Retention
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	if err := c.who.NeedTenant(request.Tenant); err != nil {
+		return err
+	}
+	return s.administer(c, func(ctx context.Context) (*chain.Entry, error) {
+		return s.ledger.SetRetention(ctx, request.Tenant, request.Retention, c.reason(request.Reason))
+	})
+}
+
+func (s *Server) policy(c *call) error {
+	var request api.Policy
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	return s.administer(c, func(ctx context.Context) (*chain.Entry, error) {
+		return s.ledger.SetScrubbing(ctx, request.Scrub, request.Policy, c.reason(api.Reason{Code: request.Code}))
+	})
+}
+
+func (s *Server) search(c *call) error {
+	var request api.Search
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	if err := c.who.NeedTenant(request.Tenant); err != nil {
+		return err
+	}
+	return c.answer(s.ledger.Find(c.ctx, request.Tenant, request.Text, c.reason(request.Reason)))
+}
+
+func (s *Server) listTokens(c *call) error { return c.answer(s.tokens.List(c.ctx)) }
+
+func (s *Server) createToken(c *call) error {
+	var want access.Token
+	if err := c.decode(&want); err != nil {
+		return err
+	}
+	issued, err := s.tokens.Create(c.ctx, want)
+	if err == nil {
+		s.log.Info("token created", "id", issued.ID, "role", issued.Role, "by", c.who.ID)
+	}
+	return c.answer(issued, err)
+}
+
+func (s *Server) revokeToken(c *call) error {
+	token, err := s.tokens.Revoke(c.ctx, c.r.PathValue("id"))
+	if err == nil {
+		s.log.Info("token revoked", "id", token.ID, "by", c.who.ID)
+	}
+	return c.answer(token, err)
+}
