@@ -98,7 +98,11 @@ func (f *trustFileFlags) build(cmd *cobra.Command) (trust attest.Trust, err erro
 	if err != nil {
 		return trust, err
 	}
-	trust.TimestampRoots = append(trust.TimestampRoots, roots...)
+	for _, root := range roots {
+		if !slices.ContainsFunc(trust.TimestampRoots, root.Equal) {
+			trust.TimestampRoots = append(trust.TimestampRoots, root)
+		}
+	}
 	if f.maxAge != "" {
 		if trust.MaxAge, err = trustfile.ParseAge(f.maxAge); err != nil {
 			return trust, err

@@ -83,15 +83,37 @@ func TestParseRefuses(t *testing.T) {
 	}
 }
 
+func writeFile(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "a+b+c.pub")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestReadRootsTakesBundlesAndDER(t *testing.T) {
+	trust := sample()
+	annotated := "Certificate:\r\n  Subject: root\r\n" + string(Marshal(trust))
+	for text, want := range map[string]int{annotated + annotated: 2, string(trust.TimestampRoots[0].Raw): 1, "": 0, "root": 0} {
+		if roots, err := ReadRoots(writeFile(t, text)); len(roots) != want || (err == nil) != (want > 0) {
+			t.Errorf("%.20q: %d roots, %v", text, len(roots), err)
+		}
+	}
+}
+
+func TestRevocationFlagTakesAnID(t *testing.T) {
+	key := newKey("me@example.com")
+	for _, named := range []string{key.ID(), key.String()} {
+		got, err := ParseRevocationFlag(named+"@2026-03-01", []attest.Key{newKey("other"), key, key})
+		if err != nil || !got.Key.Equal(key) || !got.At.Equal(time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)) {
+			t.Errorf("%s: %v, %v", named, got, err)
+		}
+	}
+}
+
 func TestKeysTakesAKeyOrAFile(t *testing.T) {
 	a, b := newKey("example.com/a"), newKey("#b")
-	write := func(text string) string {
-		path := filepath.Join(t.TempDir(), "a+b+c.pub")
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return path
-	}
+	write := func(text string) string { return writeFile(t, text) }
 	if keys := must(Keys(a.String())); len(keys) != 1 || !keys[0].Equal(a) {
 		t.Errorf("got %v", keys)
 	}

@@ -2,14 +2,15 @@ package trustfile
 
 import (
 	"crypto/x509"
+	"encoding/pem"
 	"math"
-	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/textfile"
 )
 
 // timeLayouts all state their zone, except the bare date. A time of day in an
@@ -47,22 +48,27 @@ func ParseAge(text string) (time.Duration, error) {
 	return 0, fault.Refused("%q is not a length of time such as 90m, 24h or 7d", text)
 }
 
-// ReadRoots reads a file of certificates, in PEM or DER.
+// ReadRoots reads a file of certificates, in DER or in PEM, where text between
+// them is passed over.
 func ReadRoots(path string) ([]*x509.Certificate, error) {
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() <= maxFile {
-		der, _ := os.ReadFile(path) // a failure is reported by Read below
-		if roots, err := x509.ParseCertificates(der); err == nil && len(roots) > 0 {
-			return roots, nil
-		}
-	}
-	trust, err := Read(path)
+	data, err := textfile.Read(path, maxFile) // DER has no byte-order mark, so it passes unchanged
 	if err != nil {
 		return nil, err
 	}
-	if len(trust.TimestampRoots) == 0 {
-		return nil, fault.Refused("%s holds no certificate", path)
+	var der []byte
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			der = append(der, block.Bytes...)
+		}
 	}
-	return trust.TimestampRoots, nil
+	if der == nil {
+		der = data
+	}
+	roots, err := x509.ParseCertificates(der)
+	if err != nil || len(roots) == 0 {
+		return nil, fault.Refused("%s is not a file of certificates in PEM or DER", path)
+	}
+	return roots, nil
 }
 
 // ParseRevocationFlag reads KEY@TIME, where KEY is a VKEY or the id of one of
