@@ -177,7 +177,10 @@ func (j *judge) checkRevocations() {
 		}
 		first, last := max(period.Row, safe), j.verdict.Size-1
 		if i+1 < len(periods) {
-			if last = periods[i+1].Row; periods[i+1].Recovered {
+			// The row that starts the next key is that key's own word, if no
+			// other signed it or if the verifier trusts the key.
+			next := periods[i+1]
+			if last = next.Row; next.Recovered || slices.ContainsFunc(j.Trust.Keys, next.Key.Equal) {
 				last--
 			}
 		}

@@ -298,6 +298,9 @@ func (l *Ledger) publish(ctx context.Context) error {
 		return err
 	}
 	note := c.Note(key, sigs[0])
+	if c, err = chain.ParseCheckpoint(note); err != nil {
+		return err
+	}
 	if err := l.store.SetCheckpoint(ctx, c.Size, note); err != nil {
 		return err
 	}

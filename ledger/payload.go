@@ -70,7 +70,7 @@ func (p *Payload) encode() []byte {
 	for _, part := range p.parts() {
 		header.Sizes, size = append(header.Sizes, len(*part)), size+len(*part)+1
 	}
-	out := bytes.NewBuffer(make([]byte, 0, size+1024))
+	out := bytes.NewBuffer(make([]byte, 0, size+8*len(p.Response.Chunks)+len(p.Request.URL)+2048))
 	out.WriteString(payloadMagic + hex.EncodeToString(keyring.Random(saltSize)) + "\n")
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)

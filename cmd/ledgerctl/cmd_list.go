@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fixture"
 	"github.com/ledgerctl/ledgerctl/internal/term"
 )
 
@@ -47,17 +48,25 @@ func eachRow(cmd *cobra.Command, arg string, selection *filterFlags, limit int, 
 	if err != nil {
 		return err
 	}
-	return with(cmd, arg, openViewer, func(ctx context.Context, v viewer) error {
-		for e, err := range v.Rows(ctx, filter) {
-			if err == nil {
-				err = visit(e)
-			}
-			if limit--; err != nil || limit == 0 {
-				return err
-			}
+	paths, err := fixture.Expand(arg)
+	seen := 0
+	for _, path := range paths {
+		if err != nil || seen == limit && limit > 0 {
+			break
 		}
-		return nil
-	})
+		err = with(cmd, path, openViewer, func(ctx context.Context, v viewer) error {
+			for e, err := range v.Rows(ctx, filter) {
+				if err == nil {
+					err = visit(e)
+				}
+				if seen++; err != nil || seen == limit {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return err
 }
 
 func newListCommand() *cobra.Command {

@@ -120,6 +120,9 @@ func reportVerdict(cmd *cobra.Command, name string, verdict *chain.Verdict, fail
 	if isURL(name) { // it may hold a password
 		name = "the ledger"
 	}
+	if isTerminal(cmd.OutOrStdout()) {
+		return reported{failure} // the verdict is on the same screen
+	}
 	return fmt.Errorf("%s failed verification: %w", name, failure)
 }
 
