@@ -1,0 +1,130 @@
+package export
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/stats"
+)
+
+func moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.999999999") + " UTC" }
+
+func figure(n int64) string { return stats.Figure(&n) }
+
+func plural(n int64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return figure(n) + " " + noun + "s"
+}
+
+// Describe puts the scope and the period into words.
+func (r *Result) Describe() string {
+	if r.Period == PeriodRecorded {
+		return r.whose() + ", as recorded " + r.when()
+	}
+	return r.whose() + ", " + r.when()
+}
+
+func (s *Scope) whose() string {
+	switch s.Kind {
+	case chain.ScopeSession:
+		return fmt.Sprintf("session %q of tenant %q", s.Session, s.Tenant)
+	case chain.ScopeSubject:
+		return fmt.Sprintf("one person in tenant %q", s.Tenant)
+	}
+	return fmt.Sprintf("tenant %q", s.Tenant)
+}
+
+// when spells out the zone and whether the last day counts, which is where two
+// readings of one period usually differ.
+func (r *Result) when() string {
+	midnight := func(t time.Time) bool { return t.Equal(t.Truncate(24 * time.Hour)) }
+	start, end := "from "+moment(r.From), "up to but not including "+moment(r.To)
+	if r.From.IsZero() {
+		start = "from the start of the ledger"
+	} else if midnight(r.From) {
+		start = "from " + r.From.Format(time.DateOnly) + " 00:00 UTC"
+	}
+	if r.To.IsZero() {
+		end = "up to the export at " + moment(r.ExportedAt.Truncate(time.Second))
+	} else if midnight(r.To) {
+		end = "up to and including the whole of " + r.To.AddDate(0, 0, -1).Format(time.DateOnly) + " UTC"
+	}
+	return start + " " + end
+}
+
+// String lists the filter's values, or is empty.
+func (f Filter) String() string {
+	var parts []string
+	for _, pair := range [][2]string{{"model", f.Model}, {"family", f.Family}, {"stage", f.Stage}, {"class", f.Class}, {"outcome", f.Outcome}} {
+		if pair[1] != "" {
+			parts = append(parts, fmt.Sprintf("%s %q", pair[0], pair[1]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// claims says what a passing verification does and does not establish about the
+// content. The verdict and the report use the same words.
+func (f *facts) claims() (proven, unproven []string) {
+	s := &f.summary
+	prove := func(format string, args ...any) { proven = append(proven, fmt.Sprintf(format, args...)) }
+	disclaim := func(format string, args ...any) { unproven = append(unproven, fmt.Sprintf(format, args...)) }
+
+	if s.Complete {
+		prove("the record is complete: it holds every recorded row of %s, provided that the whole ledger passes full verification at this checkpoint", s.Describe())
+		run := "no row"
+		if _, name := s.counter(f.export); s.Counter != nil {
+			run = fmt.Sprintf("%s, numbered %d to %d (%s) without a gap and closed at both ends", plural(s.Rows, "row"), s.Counter[0], s.Counter[1], name)
+		}
+		prove("the evidence is %s; the period holds %s and %s%s", run, plural(s.Calls, "call"), plural(s.Events, "event"), f.afterFilter())
+		disclaim("that the whole ledger passes full verification: a writer that reuses a number or turns back its clock can hide a row from a bundle, but leaves signed proof of that in the ledger")
+	} else {
+		prove("these %s are genuine; the exporter states that they are those of %s", plural(s.Rows, "row"), s.Describe())
+		disclaim("completeness: a bundle for one person claims none, and rows do not show whose they are")
+	}
+	prove("the export itself is on record as row %d, made by %q at %s", s.ExportSeq, s.Actor, moment(s.ExportedAt.Truncate(time.Second)))
+	prove("no file was changed, added or removed, and the report, the summary and calls.csv agree with the rows")
+	disclaim("anything about calls that bypassed recording, or that were recorded after this export")
+
+	if s.Filter != (Filter{}) {
+		disclaim("that the report shows every call: it, calls.csv and the payloads are filtered to %s; rows.jsonl is not", s.Filter)
+	}
+	switch s.Payloads {
+	case PayloadsFull:
+		prove("each disclosed payload (%s in all) is byte for byte the one that its row commits to", figure(s.Content.Disclosed))
+	case PayloadsScrubbed:
+		disclaim("that the scrubbed payloads are faithful: they are derived copies, to which no row commits")
+	default:
+		disclaim("anything about the content of prompts and responses: no payload is disclosed")
+	}
+	if s.Content.Erased+s.Content.Restricted > 0 {
+		prove("of the payloads, %s erased and %s restricted are accounted for by the signed rows that say so", figure(s.Content.Erased), figure(s.Content.Restricted))
+	}
+	if f.decisionRows > 0 && !s.disclosesEvents() {
+		disclaim("who approved or denied, or what a policy denied: every approval and denial by an actor is listed, but the details come from payloads that cannot be checked here")
+	}
+	if s.Imported > 0 {
+		disclaim("when the imported calls (%s) happened: their times come from an older log", figure(s.Imported))
+	}
+	if !f.spansTenant() {
+		disclaim("that every hold, release, erasure and retention change from outside this run of rows is shown: those shown are genuine")
+	}
+	return proven, unproven
+}
+
+func (f *facts) afterFilter() string {
+	if f.manifest.Filter == (Filter{}) {
+		return ""
+	}
+	return " that pass the filter"
+}
+
+// spansTenant reports whether the run is all that the tenant has.
+func (f *facts) spansTenant() bool {
+	s := &f.summary
+	return s.Kind == chain.ScopeTenant && s.Rows == f.export.TenantSeq
+}

@@ -1,0 +1,270 @@
+package export
+
+import (
+	"archive/zip"
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"filippo.io/age"
+	"github.com/klauspost/compress/flate"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+)
+
+// ErrEncrypted means that a bundle opens with none of the identities given. It
+// matches ledger.ErrRefused.
+var ErrEncrypted = fault.Refused("the bundle is encrypted")
+
+const (
+	ageMagic   = "age-encryption.org/"
+	armorMagic = "-----BEGIN AGE"
+	// maxDirectory bounds what is read of a zip before its names are judged.
+	maxDirectory = 1 << 20
+	maxNames     = 1000
+)
+
+// Bundle is a bundle that is open for reading. Nothing in it is believed until
+// [Bundle.Verify] passes.
+type Bundle struct {
+	files  map[string]member
+	litter []string
+	file   *os.File
+}
+
+type member struct {
+	size int64
+	open func() (io.ReadCloser, error)
+}
+
+// Detect reports whether a path looks like a bundle, rather than a ledger or a
+// proof.
+func Detect(path string) bool {
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
+		has := func(name string) bool {
+			_, err := os.Lstat(filepath.Join(path, name))
+			return err == nil
+		}
+		return !has("rows") && (has(fileSignature) || has(fileRows) && has(fileProofs))
+	}
+	if ext := strings.ToLower(filepath.Ext(path)); ext == ".zip" || ext == ".age" {
+		return true
+	}
+	if err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return startsWith(f, "PK\x03\x04") || startsWith(f, ageMagic)
+}
+
+func startsWith(r io.ReaderAt, magic string) bool {
+	head := make([]byte, len(magic))
+	_, err := r.ReadAt(head, 0)
+	return err == nil && string(head) == magic
+}
+
+// Open opens a zip, an encrypted zip or an unpacked folder. It reads only the
+// list of files, and unpacks nothing. A hostile or damaged container is a
+// [*chain.Problem].
+func Open(path string, identities ...age.Identity) (*Bundle, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fault.Refused("%w", err)
+	}
+	b := &Bundle{files: map[string]member{}}
+	if info.IsDir() {
+		err = b.listFolder(path)
+	} else if !info.Mode().IsRegular() {
+		err = fault.Refused("%s is neither a file nor a folder", path)
+	} else if b.file, err = os.Open(path); err == nil {
+		err = b.listFile(b.file, info.Size(), identities)
+	}
+	if err != nil {
+		_ = b.Close() // it was only read
+		return nil, err
+	}
+	return b, nil
+}
+
+// Close releases the file.
+func (b *Bundle) Close() error {
+	if b.file == nil {
+		return nil
+	}
+	return b.file.Close()
+}
+
+// Checkpoint returns the bundle's signed note, unverified, for use as the
+// earlier checkpoint of another export or verification.
+func (b *Bundle) Checkpoint() ([]byte, error) { return b.readWhole(fileCheckpoint) }
+
+func isLitter(name string) bool {
+	if folder, _, _ := strings.Cut(name, "/"); folder == "__MACOSX" {
+		return true
+	}
+	base := strings.ToLower(name[strings.LastIndexByte(name, '/')+1:])
+	return slices.Contains([]string{".ds_store", "desktop.ini", "thumbs.db"}, base) ||
+		strings.HasPrefix(base, "._") || strings.HasPrefix(base, "~$") || strings.HasPrefix(base, ".~lock.")
+}
+
+func (b *Bundle) add(name string, mode fs.FileMode, m member) error {
+	switch {
+	case mode.Type()&^fs.ModeDir != 0:
+		return problem(classFile, "", "%.100q is a link or a device", name)
+	case isLitter(name):
+		b.litter = append(b.litter, name)
+	case mode.IsDir():
+		return problem(classFile, "", "the folder %.100q was added", name)
+	default:
+		b.files[name] = m
+	}
+	return nil
+}
+
+func (b *Bundle) listFolder(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	found, err := dir.ReadDir(maxNames + 1)
+	if err != nil && err != io.EOF {
+		return err
+	} else if len(found) > maxNames {
+		return problem(classFile, "", "the folder has more than %d files", maxNames)
+	}
+	for _, entry := range found {
+		info, err := entry.Info()
+		if err == nil {
+			err = b.add(entry.Name(), info.Mode(), member{info.Size(), func() (io.ReadCloser, error) { return os.Open(filepath.Join(path, entry.Name())) }})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	slices.Sort(b.litter)
+	return nil
+}
+
+func (b *Bundle) listFile(r io.ReaderAt, size int64, identities []age.Identity) (err error) {
+	switch {
+	case startsWith(r, armorMagic):
+		return fault.Refused("the bundle is ASCII-armored: decrypt it with `age -d` first")
+	case !startsWith(r, ageMagic):
+	case len(identities) == 0:
+		return ErrEncrypted
+	default:
+		r, size, err = age.DecryptReaderAt(r, size, identities...)
+		if _, other := errors.AsType[*age.NoIdentityMatchError](err); other {
+			return fmt.Errorf("%w, and not to that identity", ErrEncrypted)
+		} else if err != nil {
+			return damage("the encrypted file", err)
+		}
+	}
+	return b.listZip(r, size)
+}
+
+// A rationedReader keeps a zip with millions of names from being listed.
+type rationedReader struct {
+	io.ReaderAt
+	left   int
+	lifted bool
+}
+
+func (r *rationedReader) ReadAt(p []byte, offset int64) (int, error) {
+	if !r.lifted {
+		if r.left -= len(p); r.left < 0 {
+			return 0, errors.New("its list of files is far longer than a bundle's")
+		}
+	}
+	if offset < 0 {
+		return 0, zip.ErrFormat
+	}
+	return r.ReaderAt.ReadAt(p, offset)
+}
+
+func (b *Bundle) listZip(r io.ReaderAt, size int64) error {
+	rationed := &rationedReader{ReaderAt: r, left: maxDirectory}
+	archive, err := zip.NewReader(rationed, size)
+	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // names are judged below
+		return damage("the zip", err)
+	}
+	rationed.lifted = true
+	archive.RegisterDecompressor(zip.Deflate, func(r io.Reader) io.ReadCloser { return flate.NewReader(bufio.NewReaderSize(r, 64<<10)) })
+	if len(archive.File) > maxNames {
+		return problem(classFile, "", "the zip has more than %d files", maxNames)
+	}
+	// Zipping an unpacked bundle again usually puts its folder in front.
+	folder := ""
+	for _, f := range slices.Backward(archive.File) {
+		if front, base, nested := strings.Cut(f.Name, "/"); f.Name == fileManifest {
+			folder = ""
+			break
+		} else if nested && base == fileManifest && !isLitter(f.Name) {
+			folder = front + "/"
+		}
+	}
+	seen := map[string]bool{}
+	for _, f := range archive.File {
+		name, inside := strings.CutPrefix(f.Name, folder)
+		switch {
+		case !fs.ValidPath(strings.TrimSuffix(f.Name, "/")) || strings.ContainsAny(f.Name, "\\:\x00"):
+			err = problem(classFile, "", "the name %.100q could lead out of the bundle's folder", f.Name)
+		case seen[strings.ToLower(f.Name)]:
+			err = problem(classFile, "", "the name %.100q is in the zip twice", f.Name)
+		case !inside && !isLitter(name):
+			err = problem(classFile, "", "%.100q was added outside the bundle's folder", name)
+		case name == "" && folder != "":
+			err = nil
+		default:
+			err = b.add(name, f.Mode(), member{int64(min(f.UncompressedSize64, 1<<62)), f.Open})
+		}
+		if err != nil {
+			return err
+		}
+		seen[strings.ToLower(f.Name)] = true
+	}
+	return nil
+}
+
+func (b *Bundle) open(name string) (io.ReadCloser, error) {
+	m, present := b.files[name]
+	if !present {
+		return nil, problem(chain.ClassMissing, name, "the file was removed, or this is not a bundle")
+	}
+	r, err := m.open()
+	if err != nil {
+		return nil, damage(name, err)
+	}
+	return r, nil
+}
+
+// readWhole reads one of the small files, without checking its hash.
+func (b *Bundle) readWhole(name string) ([]byte, error) {
+	r, err := b.open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	var data bytes.Buffer
+	limit := sizeLimits[name]
+	if _, err := data.ReadFrom(io.LimitReader(r, limit+1)); err != nil {
+		return nil, damage(name, err)
+	} else if int64(data.Len()) > limit {
+		return nil, problem(chain.ClassMalformed, name, "it is larger than the limit of %d bytes", limit)
+	}
+	return data.Bytes(), nil
+}

@@ -1,0 +1,202 @@
+package export
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"filippo.io/age"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+// What a period is measured by, and how much of the payloads a bundle discloses.
+const (
+	PeriodOccurred = "occurred"
+	PeriodRecorded = "recorded"
+
+	PayloadsNone     = "none"
+	PayloadsScrubbed = "scrubbed"
+	PayloadsFull     = "full"
+)
+
+// Request says what to export.
+type Request struct {
+	Tenant string `json:"tenant,omitempty"` // by default [ledger.DefaultTenant]
+	// Session narrows the evidence to one session, which is proven complete.
+	Session string `json:"session,omitempty"`
+	// Subject narrows it to one person's rows, and claims no completeness.
+	Subject string `json:"subject,omitempty"`
+	// From and To bound the period, and To is excluded. A zero or future To
+	// means the moment of the export.
+	From     time.Time `json:"from,omitzero"`
+	To       time.Time `json:"to,omitzero"`
+	Period   string    `json:"period,omitempty"`   // by default PeriodOccurred
+	Payloads string    `json:"payloads,omitempty"` // by default PayloadsNone
+	Filter   Filter    `json:"filter,omitzero"`
+	// Profile is one of [Profiles], whose clauses the report then goes through.
+	Profile string `json:"profile,omitempty"`
+	// Since is an earlier signed checkpoint, which the bundle is proven to extend.
+	Since  string        `json:"since,omitempty"`
+	Reason ledger.Reason `json:"reason"`
+}
+
+// Options are the parts of an export that do not travel to a server.
+type Options struct {
+	// EncryptTo, unless empty, makes the bundle an age file.
+	EncryptTo []age.Recipient
+	// Anchor runs once the export row is in the ledger. Cosignatures and
+	// timestamps that it saves there cover the whole bundle.
+	Anchor func(context.Context) error
+}
+
+// Filter narrows the report and the payloads to some calls. It never narrows
+// the evidence.
+type Filter struct {
+	Model   string `json:"model,omitempty"`
+	Family  string `json:"family,omitempty"`
+	Stage   string `json:"stageId,omitempty"`
+	Class   string `json:"callClass,omitempty"`
+	Outcome string `json:"outcome,omitempty"`
+}
+
+func (f *Filter) matches(r *chain.Row) bool {
+	has := func(want, got string) bool { return want == "" || want == got && r.Kind == chain.KindCall }
+	return has(f.Model, r.Model) && has(f.Family, r.Family) && has(f.Stage, r.StageID) && has(f.Class, r.CallClass) && has(f.Outcome, r.Outcome)
+}
+
+// Scope is what a bundle answers for.
+type Scope struct {
+	// Kind is chain.ScopeTenant, ScopeSession or ScopeSubject. The subject
+	// itself is not kept.
+	Kind     string    `json:"scope"`
+	Tenant   string    `json:"tenantId"`
+	Session  string    `json:"sessionId,omitempty"`
+	From     time.Time `json:"from,omitzero"`
+	To       time.Time `json:"to,omitzero"` // excluded; zero means the moment of the export
+	Period   string    `json:"period"`
+	Payloads string    `json:"payloads"`
+	Actor    string    `json:"actor"`
+	Filter   Filter    `json:"filter,omitzero"`
+	Profile  string    `json:"profile,omitempty"`
+}
+
+func (r *Request) scope() (Scope, error) {
+	s := Scope{
+		Kind: chain.ScopeTenant, Tenant: cmp.Or(r.Tenant, ledger.DefaultTenant), Session: r.Session, From: r.From.UTC(), To: r.To.UTC(),
+		Period: cmp.Or(r.Period, PeriodOccurred), Payloads: cmp.Or(r.Payloads, PayloadsNone), Actor: r.Reason.Actor, Filter: r.Filter, Profile: r.Profile,
+	}
+	switch {
+	case r.Subject != "" && r.Session != "":
+		return s, fault.Refused("give a subject or a session, not both")
+	case r.Subject != "":
+		s.Kind = chain.ScopeSubject
+	case r.Session != "":
+		s.Kind = chain.ScopeSession
+	}
+	return s, s.check()
+}
+
+func (s *Scope) check() error {
+	if !s.To.IsZero() && !s.From.Before(s.To) {
+		return fault.Refused("the period is reversed: it starts at %s and ends at %s", moment(s.From), moment(s.To))
+	}
+	if s.Tenant == "" || (s.Session != "") != (s.Kind == chain.ScopeSession) {
+		return fault.Refused("the scope %q does not fit its tenant and session", s.Kind)
+	}
+	for _, value := range []string{s.Filter.Model, s.Filter.Family} {
+		if len(value) > 256 || strings.ToValidUTF8(value, "") != value {
+			return fault.Refused("a filter's value is UTF-8 text of at most 256 bytes")
+		}
+	}
+	return cmp.Or(
+		oneOf("scope", s.Kind, chain.ScopeTenant, chain.ScopeSession, chain.ScopeSubject),
+		oneOf("period", s.Period, PeriodOccurred, PeriodRecorded),
+		oneOf("payloads", s.Payloads, PayloadsNone, PayloadsScrubbed, PayloadsFull),
+		noneOrOneOf("profile", s.Profile, Profiles()...),
+		noneOrOneOf("stage", s.Filter.Stage, ledger.StageAnchorPlan, ledger.StageToolLoop, ledger.StageSynthesize, ledger.StagePostTurn, ledger.StageUnstaged),
+		noneOrOneOf("class", s.Filter.Class, ledger.ClassUtility, ledger.ClassReasoning, ledger.ClassConverse, ledger.ClassSynthesize, ledger.ClassUnclassified),
+		noneOrOneOf("outcome", s.Filter.Outcome, chain.OutcomeOK, chain.OutcomeError, chain.OutcomeCancelled, chain.OutcomeInterrupted))
+}
+
+func oneOf(name, value string, allowed ...string) error {
+	if !slices.Contains(allowed, value) {
+		return fault.Refused("%s is %.40q, but must be one of: %s", name, value, strings.Join(allowed, ", "))
+	}
+	return nil
+}
+
+func noneOrOneOf(name, value string, allowed ...string) error {
+	if value == "" {
+		return nil
+	}
+	return oneOf(name, value, allowed...)
+}
+
+// holds reports whether a row is the tenant's or, for a session, the session's.
+func (s *Scope) holds(r *chain.Row) bool {
+	return r.TenantID == s.Tenant && (s.Session == "" || r.SessionID == s.Session)
+}
+
+func (s *Scope) inPeriod(r *chain.Row) bool {
+	at := r.Time()
+	if s.Period == PeriodRecorded {
+		at = r.RecordedAt
+	}
+	return !at.Before(s.From) && (s.To.IsZero() || at.Before(s.To))
+}
+
+// selects reports whether a row belongs in the report and the payloads.
+func (s *Scope) selects(r *chain.Row) bool { return s.inPeriod(r) && s.Filter.matches(r) }
+
+// opening is the time before which no row of the period can have been recorded.
+func (s *Scope) opening() time.Time {
+	if s.Period == PeriodOccurred {
+		return s.From.Add(-chain.MaxClockSkew)
+	}
+	return s.From
+}
+
+// closes reports whether no row of the period can come after this one.
+func (s *Scope) closes(r *chain.Row) bool {
+	return s.Period == PeriodRecorded && !s.To.IsZero() && !r.RecordedAt.Before(s.To)
+}
+
+// counter is the row's number among those of the scope, and its name.
+func (s *Scope) counter(r *chain.Row) (int64, string) {
+	if s.Kind == chain.ScopeSession {
+		return r.SessionSeq, "sessionSeq"
+	}
+	return r.TenantSeq, "tenantSeq"
+}
+
+// Result describes a bundle that was written or verified.
+type Result struct {
+	Origin string `json:"origin"`
+	Scope
+	ExportSeq  int64     `json:"exportSeq"`
+	ExportedAt time.Time `json:"exportedAt"`
+	Size       int64     `json:"size"`            // rows under the checkpoint
+	Since      int64     `json:"since,omitempty"` // the size of the earlier checkpoint that it extends
+	// Complete means that the bundle proves that no row of its scope is missing.
+	Complete bool `json:"complete"`
+	// Rows counts the evidence, without the export row. It reaches beyond the
+	// period and the filter, which Calls and Events do not.
+	Rows    int64         `json:"rows"`
+	Calls   int64         `json:"calls"`
+	Events  int64         `json:"events"`
+	Content PayloadCounts `json:"content"`
+}
+
+// PayloadCounts counts the payloads of the rows in the period and the filter.
+type PayloadCounts struct {
+	Disclosed   int64 `json:"disclosed"`
+	Undisclosed int64 `json:"undisclosed"` // kept in the ledger, but not asked for
+	Erased      int64 `json:"erased"`
+	Restricted  int64 `json:"restricted"`
+	Held        int64 `json:"held"` // among the others
+}

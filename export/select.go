@@ -1,0 +1,257 @@
+package export
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"iter"
+	"sort"
+	"time"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+type entries = iter.Seq2[*chain.Entry, error]
+
+func each(list []*chain.Entry) entries {
+	return func(yield func(*chain.Entry, error) bool) {
+		for _, e := range list {
+			if !yield(e, nil) {
+				return
+			}
+		}
+	}
+}
+
+// detach copies an entry out of the block that it was read from.
+func detach(e *chain.Entry) *chain.Entry {
+	own := *e
+	own.Line = bytes.Clone(e.Line)
+	return &own
+}
+
+// keptBytes is how much of a run stays in memory. A longer one is read from the
+// ledger again for each file.
+const keptBytes = 8 << 20
+
+// A selection finds a request's rows in a ledger, and records the export.
+type selection struct {
+	ledger  *ledger.Ledger
+	scope   *Scope
+	subject string
+
+	run      *runCheck
+	next     int64 // the first row not yet looked at
+	closed   bool  // by a row that was recorded after the period
+	kept     []*chain.Entry
+	size     int            // of the run, in bytes
+	controls []*chain.Entry // the tenant's, and the whole ledger's
+	context  []*chain.Entry // those of them that the bundle needs beside the run
+	known    int64          // the first row not yet looked at for controls
+}
+
+// record appends the export row. It reads most rows first, so that appends are
+// held up only for those that arrive meanwhile.
+func (s *selection) record(ctx context.Context, why ledger.Reason) (*chain.Entry, error) {
+	status, err := s.ledger.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if s.next, err = s.findOpener(ctx, status.Size); err != nil {
+		return nil, err
+	}
+	if err := s.advance(ctx, status.Size); err != nil {
+		return nil, err
+	}
+	if err := s.checkSubject(ctx); err != nil {
+		return nil, err
+	}
+	target := ledger.Scope{Tenant: s.scope.Tenant, Session: s.scope.Session, Subject: s.subject}
+	export, err := s.ledger.RecordExport(ctx, target, why, func(row *chain.Row) error {
+		if s.scope.From.After(row.RecordedAt) {
+			return fault.Refused("the period starts at %s, which is still to come: it is %s", moment(s.scope.From), moment(row.RecordedAt.Truncate(time.Second)))
+		}
+		if s.scope.To.After(row.RecordedAt) {
+			s.scope.To = time.Time{}
+		}
+		if err := s.advance(ctx, row.Seq); err != nil {
+			return err
+		}
+		if err := s.chooseContext(ctx); err != nil {
+			return err
+		}
+		for _, e := range s.context {
+			s.run.digest.Write(e.Line)
+			s.run.digest.Write(lineFeed)
+		}
+		row.From, row.To, row.Period, row.Payloads = s.scope.From, s.scope.To, s.scope.Period, s.scope.Payloads
+		row.Count, row.EntriesDigest = s.run.rows+int64(len(s.context)), chain.Digest(s.run.digest.Sum(nil))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return export, s.run.close(&export.Row)
+}
+
+// findOpener finds the scope's last row before any that could be in the period.
+// Times never fall, so that takes a binary search.
+func (s *selection) findOpener(ctx context.Context, size int64) (seq int64, err error) {
+	if s.scope.From.IsZero() {
+		return 0, nil
+	}
+	bound := int64(sort.Search(int(size), func(i int) bool {
+		e, entryErr := s.ledger.Entry(ctx, int64(i))
+		if entryErr != nil {
+			err = entryErr
+			return true
+		}
+		return !e.RecordedAt.Before(s.scope.opening())
+	}))
+	if err != nil || bound == 0 {
+		return 0, err
+	}
+	for e, err := range s.ledger.Rows(ctx, ledger.Filter{Tenant: s.scope.Tenant, Session: s.scope.Session, To: bound, Reverse: true}) {
+		if err != nil {
+			return 0, err
+		}
+		return e.Seq, nil
+	}
+	return bound, nil
+}
+
+// between yields what the run takes from the ledger's rows from up to to.
+func (s *selection) between(ctx context.Context, from, to int64) entries {
+	return func(yield func(*chain.Entry, error) bool) {
+		if from >= to {
+			return
+		}
+		for e, err := range s.ledger.Rows(ctx, ledger.Filter{Tenant: s.scope.Tenant, Session: s.scope.Session, Subject: s.subject, From: from, To: to}) {
+			if err == nil && s.subject != "" && (e.Administrative() || !s.scope.inPeriod(&e.Row)) {
+				continue
+			}
+			if !yield(e, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *selection) advance(ctx context.Context, size int64) error {
+	for e, err := range s.ledger.ControlRows(ctx, s.known) {
+		if err != nil {
+			return err
+		}
+		if s.known = e.Seq + 1; e.TenantID == s.scope.Tenant || e.TenantID == "" {
+			s.controls = append(s.controls, e)
+		}
+	}
+	if s.closed {
+		return nil
+	}
+	for e, err := range s.between(ctx, s.next, size) {
+		if err == nil {
+			err = s.run.add(e)
+		}
+		if err != nil {
+			return err
+		}
+		if s.size += len(e.Line); s.size <= keptBytes {
+			s.kept = append(s.kept, detach(e))
+		} else {
+			s.kept = nil
+		}
+		if s.closed = s.scope.closes(&e.Row); s.closed {
+			break
+		}
+	}
+	s.next = size
+	return nil
+}
+
+// rows yields the run.
+func (s *selection) rows(ctx context.Context) entries {
+	if s.size <= keptBytes {
+		return each(s.kept)
+	}
+	return s.between(ctx, s.run.first.Seq, s.run.last.Seq+1)
+}
+
+// checkSubject tells a misspelt subject from one with no rows in the period.
+func (s *selection) checkSubject(ctx context.Context) error {
+	if s.subject == "" || s.run.rows > 0 {
+		return nil
+	}
+	for _, err := range s.ledger.Rows(ctx, ledger.Filter{Tenant: s.scope.Tenant, Subject: s.subject}) {
+		return err
+	}
+	return fault.Refused("that subject is unknown in tenant %q, or already erased (subjects are matched exactly): %w", s.scope.Tenant, ledger.ErrNotFound)
+}
+
+var errOvertaken = errors.New("payloads were erased or restricted during the export: run it again")
+
+func (s *selection) chooseContext(ctx context.Context) error {
+	needed := func(e *chain.Entry) bool {
+		return s.run.rows == 0 || !s.scope.holds(&e.Row) || e.Seq < s.run.first.Seq || e.Seq > s.run.last.Seq
+	}
+	if s.subject != "" {
+		governing, err := s.governing(ctx)
+		if err != nil {
+			return err
+		}
+		needed = func(e *chain.Entry) bool { return governing[e.Seq] || governing[e.Refers] }
+	}
+	for _, e := range s.controls {
+		if !e.StartsKey() && needed(e) {
+			s.context = append(s.context, e)
+		}
+	}
+	return nil
+}
+
+// governing finds the holds and restrictions on a subject's rows, and the
+// retention. Other administrative rows are about other people.
+func (s *selection) governing(ctx context.Context) (map[int64]bool, error) {
+	var controls chain.Controls
+	for _, e := range s.controls {
+		if err := controls.Apply(&e.Row); err != nil {
+			return nil, rowProblem(chain.ClassRule, e.Seq, "", "%v", err)
+		}
+	}
+	seqs := map[int64]bool{}
+	if retention := controls.Retention(s.scope.Tenant); retention != nil {
+		seqs[retention.Seq] = true
+	}
+	for e, err := range s.rows(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		standing := standingOf(&controls, &e.Row)
+		if standing.ErasedBy != 0 {
+			return nil, errOvertaken
+		}
+		seqs[standing.HeldBy], seqs[standing.RestrictedBy] = true, true
+	}
+	delete(seqs, 0)
+	return seqs, nil
+}
+
+// merge yields the entries of both sequences in order of seq. few is in order.
+func merge(many entries, few []*chain.Entry) entries {
+	return func(yield func(*chain.Entry, error) bool) {
+		rest := few
+		for e, err := range many {
+			for ; err == nil && len(rest) > 0 && rest[0].Seq < e.Seq; rest = rest[1:] {
+				if !yield(rest[0], nil) {
+					return
+				}
+			}
+			if !yield(e, err) || err != nil {
+				return
+			}
+		}
+		each(rest)(yield)
+	}
+}
