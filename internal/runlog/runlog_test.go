@@ -171,6 +171,10 @@ func TestScrubbingKeepsProposalAndCallEqual(t *testing.T) {
 		{`{"a":"call my phone","b":"4155550123"}`, `{"b":"4155550123","a":"call my phone"}`, ""},
 		{`{"password":12345678.0}`, `{"password":1.2345678e7}`, ""},
 		{`"4155550123"`, `"4155550123"`, ""},
+		{`{"a":"kim@example.com","a":"lee@example.com"}`, `{"a":"lee@example.com"}`, "example.com"},
+		{`{"phone":4155550123.0}`, `{"phone":4.155550123e9}`, ""},
+		{`{"password":"correct horse 9!","n":4111111111111111.0}`, `{"password":"correct horse 9!","n":4111111111111111e0}`, "correct horse"},
+		{`["phone","4155550123"]`, `[ "phone",                                                  "4155550123"]`, ""},
 	} {
 		for _, swap := range []bool{false, true} {
 			if swap {
