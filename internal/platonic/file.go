@@ -68,7 +68,11 @@ func Read(name string, r io.Reader) (*File, error) {
 	if err != nil {
 		return nil, fault.Refused("%s: line %d: %w", name, number, err)
 	}
-	if tail := data[len(committed):]; len(bytes.Trim(tail, whitespace)) > 0 {
+	tail := data[len(committed):]
+	if bytes.Contains(tail, []byte("}\r{")) {
+		return nil, fault.Refused("%s: line %d: its records end in CR alone, and only LF commits one: convert the line ends", name, number+1)
+	}
+	if len(bytes.Trim(tail, whitespace)) > 0 {
 		file.TornLine, file.TornBytes = number+1, len(tail)
 	}
 	return file, nil

@@ -82,6 +82,7 @@ func TestRefusals(t *testing.T) {
 	const spoken = `"voice_spoken","run_id":"run-7","turn_id":"turn_5"`
 	for _, c := range []struct{ old, new, want string }{
 		{`"v":2`, `"v":3`, "line 1: unsupported version 3"},
+		{sample, strings.ReplaceAll(sample, "\n", "\r"), "line 1: its records end in CR alone"},
 		{`"v":2`, `"v":0`, "line 1: unsupported version 0"},
 		{`"v":2,`, ``, `line 1: missing field "v"`},
 		{"}}}\n", "}}} x\n", "line 1: text follows"},
@@ -123,8 +124,9 @@ func TestDetectPassesOverOtherFormats(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	f.Add(sample)
-	f.Add(strings.ReplaceAll(sample[:900], "\n", "\r\n\n"))
+	lines := strings.SplitAfter(sample, "\n")
+	f.Add(lines[0] + "\r\n " + lines[1][:20])
+	f.Add(lines[0] + lines[1] + strings.ReplaceAll(lines[len(lines)-2], "turn_5", "turn_1"))
 	f.Fuzz(func(t *testing.T, text string) {
 		Detect([]byte(text))
 		file, err := Read("fuzz", strings.NewReader(text))

@@ -81,8 +81,8 @@ type Guard struct {
 func (g *Guard) Scrub(scrubber redact.Scrubber, record run.Record, line []byte) (content []byte, commit func(), err error) {
 	content, stored, err := g.scrub(scrubber, record, line)
 	if rejection, ok := errors.AsType[*run.Rejection](err); ok && rejection.Kind == run.UnproposedToolCall {
-		// The two inputs were equal but spelled differently, and so came out
-		// differently. The call takes the input that its proposal was left with.
+		// The two inputs were equal but came out differently, as when a policy's
+		// path names the proposal. The call takes what its proposal was left with.
 		event := stored.Event.(run.ToolCallProposed)
 		i := slices.IndexFunc(g.proposals, record.Event.(run.ToolCallProposed).Call.Matches)
 		event.Call.Input = g.storedProposals[i].Input

@@ -122,6 +122,9 @@ func (e Entry) describe(name func(string) string) (line, body string) {
 		for _, artifact := range r.Artifacts {
 			line += ", artifact " + name(artifact)
 		}
+		if string(r.Data) == "null" {
+			return line, r.Summary
+		}
 		return line, strings.TrimPrefix(r.Summary+"\n"+string(r.Data), "\n")
 	case "model_failed":
 		line = fmt.Sprintf("Model failed at step %d", *e.Step)
