@@ -77,7 +77,7 @@ usage or no trusted key; 3 could not run.`,
 
 // replayed is one recording, verified and re-fed.
 type replayed struct {
-	Verdicts []*chain.Verdict `json:"verdicts"`
+	Verdict *chain.Verdict `json:"verdict,omitempty"`
 	// Unvouched means that no trusted key stood behind the verification.
 	Unvouched bool `json:"unvouched,omitempty"`
 	*replay.Summary
@@ -95,33 +95,53 @@ type replayReport struct {
 }
 
 func (f *replayFlags) run(cmd *cobra.Command, arg string) error {
-	return f.withReplayed(cmd, arg, func(first *replayed) error {
-		if f.against == "" {
-			return f.finish(cmd, replayReport{replayed: first}, nil)
-		}
-		return f.withReplayed(cmd, f.against, func(second *replayed) error {
-			comparison, err := replay.Compare(cmd.Context(), first.source, second.source, f.filter)
-			if comparison == nil {
-				return err
-			} else if err != nil { // the report has the details
-				err = fault.Evidence("%s and %s diverge", first.name, second.name)
-			}
-			return f.finish(cmd, replayReport{replayed: first, Other: second, Comparison: comparison}, err)
-		})
-	})
-}
-
-func (f *replayFlags) finish(cmd *cobra.Command, r replayReport, failure error) error {
-	if failure == nil && r.Calls+r.Events == 0 && f.filter != (ledger.Filter{}) {
+	first, err := f.ledgersOf(arg)
+	if err != nil {
+		return err
+	}
+	second, err := f.ledgersOf(f.against)
+	if err != nil {
+		return err
+	} else if len(first) > 1 || len(second) > 1 {
+		return f.runFixture(cmd, arg, first, second)
+	}
+	r, err := f.replay(cmd, first[0], second[0])
+	if err != nil {
+		return err
+	} else if r.OK && r.Calls+r.Events == 0 && f.filter != (ledger.Filter{}) {
 		return fault.Refused("%s has no calls or events in that tenant or session", r.name)
 	}
+	return cmp.Or(report(cmd, r, r.print), r.failure())
+}
+
+// replay re-feeds one ledger and, unless other is empty, compares it with that.
+func (f *replayFlags) replay(cmd *cobra.Command, arg, other string) (r replayReport, err error) {
+	err = f.withReplayed(cmd, arg, func(first *replayed) error {
+		if r.replayed = first; other == "" {
+			return nil
+		}
+		return f.withReplayed(cmd, other, func(second *replayed) (err error) {
+			r.Other = second
+			if r.Comparison, err = replay.Compare(cmd.Context(), first.source, second.source, f.filter); r.Comparison == nil {
+				return err
+			}
+			return nil // the comparison holds the divergences
+		})
+	})
+	r.OK = err == nil && r.failure() == nil
+	return r, err
+}
+
+func (r replayReport) failure() error {
+	if r.Comparison != nil && len(r.Comparison.Divergences) > 0 {
+		return fault.Evidence("%s and %s diverge", r.name, r.Other.name)
+	}
 	for _, recording := range []*replayed{r.replayed, r.Other} {
-		if failure == nil && recording != nil && len(recording.Audit.Violations) > 0 {
-			failure = fault.Evidence("%s breaks a rule: %v", recording.name, recording.Audit.Violations[0])
+		if recording != nil && len(recording.Audit.Violations) > 0 {
+			return fault.Evidence("%s breaks a rule: %v", recording.name, recording.Audit.Violations[0])
 		}
 	}
-	r.OK = failure == nil
-	return cmp.Or(report(cmd, r, r.print), failure)
+	return nil
 }
 
 // withReplayed opens, verifies and re-feeds a recording, and keeps it open for use.
@@ -134,12 +154,13 @@ func (f *replayFlags) withReplayed(cmd *cobra.Command, arg string, use func(*rep
 		if err := f.verify(cmd, reader, r); err != nil {
 			return err
 		}
-		r.source = reader
-		return f.refeed(ctx, r, use)
+		return f.refeed(ctx, r, reader, use)
 	})
 }
 
-func (f *replayFlags) refeed(ctx context.Context, r *replayed, use func(*replayed) error) (err error) {
+func (f *replayFlags) refeed(ctx context.Context, r *replayed, source replay.Source, use func(*replayed) error) (err error) {
+	r.source = source
+	defer func() { r.source = nil }() // a fixture's reports outlive its many readers
 	if r.Summary, err = replay.Check(ctx, r.source, f.filter); err == nil {
 		r.Audit, err = runlog.Audit(ctx, r.source, f.filter)
 	}
@@ -170,20 +191,19 @@ func (f *replayFlags) verify(cmd *cobra.Command, reader *ledger.Reader, r *repla
 		bar.finish()
 		return reportVerdict(cmd, r.name, verdict, err)
 	}
-	r.Verdicts, r.Unvouched = append(r.Verdicts, verdict), r.Unvouched || options.Self
+	r.Verdict, r.Unvouched = verdict, options.Self
 	return nil
 }
 
+func describeTrust(unvouched bool) string {
+	if unvouched {
+		return "consistent, but checked without a trusted key"
+	}
+	return "verified"
+}
+
 func (r *replayed) print(w io.Writer) {
-	var rows int64
-	for _, verdict := range r.Verdicts {
-		rows += verdict.Rows
-	}
-	trust := "verified"
-	if r.Unvouched {
-		trust = "consistent, but checked without a trusted key"
-	}
-	fmt.Fprintf(w, "%s: %s %s\n", r.name, plural(rows, "row"), trust)
+	fmt.Fprintf(w, "%s: %s %s\n", r.name, plural(r.Verdict.Rows, "row"), describeTrust(r.Unvouched))
 	fmt.Fprintf(w, "  %s in %s", plural(r.Calls, "call"), plural(r.Sessions, "session"))
 	if r.Events > 0 {
 		fmt.Fprintf(w, ", and %s", plural(r.Events, "event"))
