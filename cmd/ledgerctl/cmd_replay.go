@@ -69,6 +69,7 @@ usage or no trusted key; 3 could not run.`,
 	}
 	flags.register(cmd)
 	serve.register(cmd)
+	addIdentityFlag(cmd)
 	cmd.Flags().StringVar(&flags.against, "against", "", "compare with this other `ledger`")
 	cmd.Flags().StringVar(&flags.filter.Tenant, "tenant", "", "only this tenant")
 	cmd.Flags().StringVar(&flags.filter.Session, "session", "", "only this session (of --tenant, or the default tenant)")
@@ -149,6 +150,15 @@ func (f *replayFlags) withReplayed(cmd *cobra.Command, arg string, use func(*rep
 	r := &replayed{name: arg}
 	if isURL(arg) { // it may hold a password
 		r.name = "the remote ledger"
+	}
+	if isBundle(arg) {
+		records, verdict, err := openBundleRecords(cmd, arg, &f.trustFlags)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = records.Close() }()
+		r.Verdict, r.Unvouched = verdict.Verdict, f.self
+		return f.refeed(cmd.Context(), r, records, use)
 	}
 	return with(cmd, arg, openReader, func(ctx context.Context, reader *ledger.Reader) error {
 		if err := f.verify(cmd, reader, r); err != nil {

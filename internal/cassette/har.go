@@ -39,7 +39,7 @@ type harPair struct {
 
 type harContent struct {
 	MimeType string    `json:"mimeType"`
-	Text     Text  `json:"text"`
+	Text     Text      `json:"text"`
 	Encoding string    `json:"encoding"`
 	Binary   bool      `json:"_isBinary"` // older Polly.js: hex, not base64
 	Params   []harPair `json:"params"`

@@ -106,7 +106,7 @@ func (m *Mapping) checkSettings() (err error) {
 		return errors.New(`it has no "columns", which pair each field with a column, as in "model: model_name"`)
 	case !m.gives("model"):
 		return errors.New("model is required, under columns or constants")
-	case countsTokens && !(m.gives("usage.inputTokens") && m.gives("usage.outputTokens")):
+	case countsTokens && (!m.gives("usage.inputTokens") || !m.gives("usage.outputTokens")):
 		return errors.New("usage needs both usage.inputTokens and usage.outputTokens; for embeddings, make the second the constant 0")
 	case !slices.Contains([]string{"", "day-first", "month-first"}, m.Dates):
 		return fmt.Errorf("dates is %.40q, but must be day-first or month-first", m.Dates)

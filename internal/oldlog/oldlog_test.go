@@ -113,7 +113,7 @@ func TestRefusals(t *testing.T) {
 		{testMapping, testJSONL + "\n{\"when\":", "line 4: the JSON ends too early"},
 		{testMapping, testJSONL + "[]", "line 3: it is not a JSON object"},
 		{testMapping, `{"model":"a","model":"b"}`, `"model" appears twice`},
-		{`columns: {model: modle}`, testJSONL, `no record has "modle"`},
+		{`columns: {model: engine}`, testJSONL, `no record has "engine"`},
 		{`{columns: {model: model, turnId: turn}, constants: {seqWithinTurn: 0}}`, testCSV, "line 3: it has the session, turn, stage and seqWithinTurn of line 2"},
 	} {
 		if _, err := readAll(c.mapping, c.log); err == nil || !strings.Contains(err.Error(), c.want) {
