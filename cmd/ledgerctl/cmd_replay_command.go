@@ -134,7 +134,7 @@ func loadPlayer(cmd *cobra.Command, player *playback.Player, arg string, trust *
 			return closeAll, fault.Refused("%w; `ledgerctl record` makes a recording", err)
 		}
 		if !trust.given() && (err != nil || !slices.ContainsFunc(given.Trust.Keys, func(k attest.Key) bool { return k.Name() == genesis.Origin })) {
-			if options.Self = true; err == nil && genesis.Payloads != chain.PayloadsClear {
+			if options = (chain.Options{Self: true}); err == nil && genesis.Payloads != chain.PayloadsClear {
 				return closeAll, errNoKey
 			}
 		}

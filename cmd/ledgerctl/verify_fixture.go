@@ -52,7 +52,7 @@ func verifyFixture(cmd *cobra.Command, dir string, flags *verifyFlags) error {
 	for _, path := range paths {
 		own := options
 		if !flags.given() && fixture.IsSession(cmd.Context(), path) {
-			own.Self, result.Self = true, true
+			own, result.Self = chain.Options{Self: true}, true
 		}
 		verdict, err := flags.verify(cmd, path, own)
 		if verdict, err = flags.explain(own, verdict, err); verdict == nil {

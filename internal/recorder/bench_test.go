@@ -29,7 +29,12 @@ func BenchmarkRecord(b *testing.B) {
 		fmt.Fprint(w, answer)
 	})
 	upstream, _ := url.Parse(r.upstream)
-	plain := httptest.NewServer(httputil.NewSingleHostReverseProxy(upstream))
+	reverse := httputil.NewSingleHostReverseProxy(upstream)
+	plain := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		// Otherwise the server may close the request's body under the proxy.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		reverse.ServeHTTP(w, req)
+	}))
 	defer plain.Close()
 	call := func(url string) time.Duration {
 		start := time.Now()
@@ -55,7 +60,7 @@ func BenchmarkRecord(b *testing.B) {
 
 // BenchmarkLongStream reports the heap's peak while a 64 MiB stream is recorded.
 func BenchmarkLongStream(b *testing.B) {
-	event := `data: {"choices":[{"index":0,"delta":{"content":"` + strings.Repeat("lorem ipsum ", 16) + `"}}]}` + "\n\n"
+	event := `data: {"id":"chatcmpl-1","model":"m","choices":[{"index":0,"delta":{"content":"` + strings.Repeat("lorem ipsum ", 16) + `"}}]}` + "\n\n"
 	batch := strings.Repeat(event, 64)
 	r := newRig(b, func(w http.ResponseWriter, _ *http.Request) {
 		for range (wire.MaxBody - len(done)) / len(batch) {
