@@ -40,7 +40,6 @@ func checkLines(into []checkedLine, data []byte, key attest.Key) []checkedLine {
 		// Damage can make every byte a line, and an entry takes at least 100.
 		lines = make([]checkedLine, 0, min(n, len(data)/100+2))
 	}
-	scratch := make([]byte, 0, 4096)
 	for len(data) > 0 {
 		text, rest, terminated := bytes.Cut(data, []byte("\n"))
 		data = rest
@@ -50,7 +49,7 @@ func checkLines(into []checkedLine, data []byte, key attest.Key) []checkedLine {
 		lines = append(lines, checkedLine{leaf: tlog.RecordHash(text)})
 		line := &lines[len(lines)-1]
 		if line.err = errUnterminated; terminated {
-			line.err = line.parse(text, scratch)
+			line.err = line.parse(text)
 		}
 		if line.Line = text; line.SessionID != "" {
 			line.session = SessionKey(line.TenantID, line.SessionID)

@@ -123,7 +123,8 @@ func TestParseEntryRefusesOtherSpellings(t *testing.T) {
 		{`"seq":1`, `"seq":01`}, {`"seq":1`, `"seq":1.0`}, {`"seq":1`, `"seq": 1`}, {`"seq":1`, `"seq":9007199254740992`},
 		{`"seq":1`, `"seq":1,"seq":1`}, {`"seq":1,`, ``}, {`"seq":1`, `"Seq":1`}, {`"m"`, `"\u006d"`}, {`"m"`, `"\ud800"`}, {`"m"`, "\"\xff\""},
 		{`.000000Z`, `Z`}, {`.000000Z`, `.000000+00:00`}, {`,"usage":null`, ``}, {`=="}`, `=="} `}, {`=="}`, "==\"}\r"}, {`=="}`, `\n=="}`},
-		{`"tenantId":"acme",`, ``}, {`=="}`, `==","z":` + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + `}`},
+		{`"tenantId":"acme",`, ``}, {`"m"`, "\"\t\""}, {`{"row"`, `{"sig":"` + strings.Repeat("A", 86) + `==","row"`},
+		{`=="}`, `==","z":` + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + `}`},
 		{`=="}`, `==","z":[1 2]}`}, {`=="}`, `==","z":tru}`},
 	} {
 		line := bytes.Replace(f.lines[1], []byte(change[0]), []byte(change[1]), 1)

@@ -11,8 +11,8 @@ import (
 const maxNesting = 1000
 
 // A decoder reads JSON that has no white space and has its names in order.
-// It does not prove the text canonical: ParseEntry does that afterwards. The
-// first error sticks.
+// What it says of escapes and unknown fields, ParseEntry must check. The first
+// error sticks.
 type decoder struct {
 	text    string
 	pos     int
@@ -92,7 +92,7 @@ func (d *decoder) number() (n int64) {
 	for ; d.pos < len(d.text) && d.text[d.pos]-'0' <= 9 && n <= MaxNumber; d.pos++ {
 		n = n*10 + int64(d.text[d.pos]-'0')
 	}
-	if d.pos == start || n > MaxNumber {
+	if d.pos == start || n > MaxNumber || d.text[start] == '0' && d.pos > start+1 {
 		d.fail("a whole number below 2^53")
 	}
 	return n
@@ -174,7 +174,7 @@ func (d *decoder) value(into any) {
 	case *fixedTime:
 		*v = fixedTime(d.time(true))
 	case *Digest:
-		if v.UnmarshalText([]byte(d.string())) != nil {
+		if !v.parse(d.string()) {
 			d.fail("64 lower-case hex digits")
 		}
 	case *Spans:

@@ -5,10 +5,12 @@ import (
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/gowebpki/jcs"
 )
@@ -76,14 +78,13 @@ func appendMessage(dst []byte, origin string, hash Digest, messageType string) [
 // reads only what every version shares.
 func ParseEntry(line []byte) (*Entry, error) {
 	e := new(Entry)
-	var scratch [1024]byte
-	if err := e.parse(line, scratch[:0]); err != nil {
+	if err := e.parse(line); err != nil {
 		return nil, err
 	}
 	return e, nil
 }
 
-func (e *Entry) parse(line, scratch []byte) error {
+func (e *Entry) parse(line []byte) error {
 	if len(line) > MaxEntrySize {
 		return fmt.Errorf("the line has %d bytes; the limit is %d", len(line), MaxEntrySize)
 	}
@@ -98,10 +99,9 @@ func (e *Entry) parse(line, scratch []byte) error {
 	}
 	e.Hash = sha256.Sum256(row)
 
-	// A line that the encoder would write is canonical. Only what a later
-	// version wrote needs the general, slow check.
-	again, err := e.AppendCanonical(scratch[:0])
-	if err == nil && bytes.Equal(AppendEntry(again[len(again):], again, e.Sig, e.NewSig), line) {
+	// The decoder takes known fields only in order and in their one spelling.
+	// Only escapes, and what a later version wrote, need the slow check.
+	if len(e.unknown) == 0 && unescaped(line) {
 		return nil
 	}
 	if canonical, err := jcs.Transform(line); err != nil || !bytes.Equal(canonical, line) {
@@ -110,14 +110,33 @@ func (e *Entry) parse(line, scratch []byte) error {
 	return nil
 }
 
+// unescaped reports whether line is UTF-8 with no escape, and no character that
+// would need one.
+func unescaped(line []byte) bool {
+	const ones = 0x0101010101010101
+	var control uint64
+	rest := line
+	for ; len(rest) >= 8; rest = rest[8:] {
+		// A byte's top bit ends up set if some byte is below a space.
+		word := binary.LittleEndian.Uint64(rest)
+		control |= (word - ' '*ones) &^ word
+	}
+	return control&(0x80*ones) == 0 && !bytes.ContainsFunc(rest, func(r rune) bool { return r < ' ' }) &&
+		bytes.IndexByte(line, '\\') < 0 && utf8.Valid(line)
+}
+
 const lineEndHint = ": its line ends were probably converted, by git or a transfer; fetch it again as binary"
 
 // decode fills e from line and returns the bytes of the row.
 func (e *Entry) decode(line []byte, fields []field[Row]) (row []byte, err error) {
 	*e = Entry{Line: line}
 	d := decoder{text: string(line)}
-	for i := 0; d.more(i, '{', '}'); i++ {
+	for i, previous := 0, ""; d.more(i, '{', '}'); i++ {
 		name := d.string()
+		if name <= previous && len(d.unknown) == 0 && (name == "row" || name == "sig" || name == "newSig") {
+			d.fail("members in order")
+		}
+		previous = name
 		d.expect(':')
 		switch start := d.pos; name {
 		case "row":

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"sort"
+	"strings"
 	"time"
 )
 
@@ -202,15 +203,30 @@ func (d Digest) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, d[:
 
 // UnmarshalText reads 64 lower-case hex digits.
 func (d *Digest) UnmarshalText(text []byte) error {
-	var again [2 * sha256.Size]byte
-	if len(text) == len(again) {
-		if _, err := hex.Decode(d[:], text); err == nil {
-			if hex.Encode(again[:], d[:]); string(again[:]) == string(text) {
-				return nil
-			}
-		}
+	if !d.parse(string(text)) {
+		return errors.New("want 64 lower-case hex digits")
 	}
-	return errors.New("want 64 lower-case hex digits")
+	return nil
+}
+
+// hexValues has 0xff for each byte that is not a lower-case hex digit.
+var hexValues = func() (values [256]byte) {
+	for c := range values {
+		values[c] = byte(strings.IndexByte("0123456789abcdef", byte(c)))
+	}
+	return values
+}()
+
+func (d *Digest) parse(text string) bool {
+	if len(text) != 2*len(d) {
+		return false
+	}
+	var seen byte
+	for i := range d {
+		high, low := hexValues[text[2*i]], hexValues[text[2*i+1]]
+		d[i], seen = high<<4|low, seen|high|low
+	}
+	return seen < 16
 }
 
 // Spans is a set of numbers, as ascending pairs of first and last member.

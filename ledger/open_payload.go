@@ -92,6 +92,10 @@ func (r *Reader) openPayload(ctx context.Context, e *chain.Entry) (*Payload, err
 }
 
 func (r *Reader) openDataKey(ctx context.Context, e *chain.Entry) (cipher.AEAD, error) {
+	// Neighbouring rows mostly share a key.
+	if last := r.lastKey.Load(); last != nil && last.id == e.DataKey() {
+		return last.cipher, nil
+	}
 	record, err := r.intactDataKey(ctx, e)
 	if err != nil {
 		return nil, err
@@ -104,6 +108,7 @@ func (r *Reader) openDataKey(ctx context.Context, e *chain.Entry) (cipher.AEAD, 
 	if err != nil {
 		return nil, damaged(chain.ClassDataKey, e.Seq, "keyring", "%v", err)
 	}
+	r.lastKey.Store(&openKey{e.DataKey(), key})
 	return key, nil
 }
 

@@ -40,6 +40,7 @@ type Reader struct {
 	options Options
 	writer  *Ledger // set when the reader is part of one
 	secrets secrets
+	lastKey atomic.Pointer[openKey]
 
 	checkpointed atomic.Int64 // the size of the last checkpoint read
 	refreshing   sync.Mutex

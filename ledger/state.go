@@ -188,6 +188,9 @@ func (r *Reader) applyAll(entries []*chain.Entry) error {
 		if err := r.state.apply(e); err != nil {
 			return err
 		}
+		if e.Kind == chain.KindErasure {
+			r.lastKey.Store(nil)
+		}
 	}
 	return nil
 }
