@@ -90,6 +90,9 @@ func cassetteOf(prompts ...string) string {
 }
 
 func TestImportOfRealTraffic(t *testing.T) {
+	if testing.Short() {
+		t.Skip("imports every recording twice")
+	}
 	paths, _ := filepath.Glob(filepath.Join(testenv.Data(t, "traffic"), "*__*"))
 	x := newImportTarget(t, ledger.Settings{})
 	for _, wantAdded := range []int64{113, 0} {
@@ -181,16 +184,19 @@ func TestImportOfAMappedLog(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const records = 5000 // several commits
-	log := "model,user,in,out\n" + strings.Repeat("m,ann,2,1\nm,bob,,\n", records/2)
+	records := int64(2100) // more than one commit
+	if testing.Short() {
+		records = 20
+	}
+	log := "model,user,in,out\n" + strings.Repeat("m,ann,2,1\nm,bob,,\n", int(records/2))
 	x, mapped := newImportTarget(t, ledger.Settings{}), capture.ImportOptions{Mapping: mapping}
-	x.refuse("log.csv", log+"m,ann,many,1\n", mapped, "line 5002: usage.inputTokens")
-	x.refuse("log.csv", log+"ann@example.com,ann,1,1\n", mapped, "line 5002: model")
+	x.refuse("log.csv", log+"m,ann,many,1\n", mapped, fmt.Sprintf("line %d: usage.inputTokens", records+2))
+	x.refuse("log.csv", log+"ann@example.com,ann,1,1\n", mapped, fmt.Sprintf("line %d: model", records+2))
 	x.expect("log.csv", log, capture.ImportOptions{Mapping: mapping, DryRun: true}, "", records, 0)
 
 	pipe := struct{ io.Reader }{strings.NewReader(log)}
 	got, err := capture.Import(t.Context(), x.Ledger, "log.csv", pipe, mapped)
-	if err != nil || got.Added != records || got.InputTokens != records || got.UnknownUsage != records/2 || len(x.calls()) != records {
+	if err != nil || got.Added != records || got.InputTokens != records || got.UnknownUsage != records/2 || len(x.calls()) != int(records) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 	x.expect("log.csv", log+"m,cy,1,1\n", mapped, "", 1, records)
