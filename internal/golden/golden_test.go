@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/testenv"
 	"github.com/ledgerctl/ledgerctl/internal/trustfile"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -51,6 +52,11 @@ func verify(t *testing.T, c Case) (err error) {
 		reader := ledger.NewReader(ledger.Dir(c.Path), ledger.Options{})
 		defer reader.Close() //nolint:errcheck // it only read
 		verdict, err = reader.Verify(t.Context(), ledger.VerifyOptions{Options: options, Open: true})
+	case "bundle":
+		bundle := must(export.Open(c.Path))
+		defer bundle.Close() //nolint:errcheck // it only read
+		_, err = bundle.Verify(t.Context(), options)
+		return err
 	default:
 		verdict, err = chain.VerifyProof(must(os.ReadFile(c.Path)), options)
 	}

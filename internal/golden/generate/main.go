@@ -129,7 +129,7 @@ func everyKind(name string, settings ledger.Settings) {
 	for _, erasure := range must(l.Expire(ctx, why)) {
 		addProof("proofs/"+name+".receipt", "receipt", name+".pub", []byte(erasure.Receipt))
 	}
-	addBundle(l, name)
+	addBundles(l, name)
 	addProof("proofs/"+name+"-row.proof", "proof", name+".pub", must(l.Prove(ctx, 2)))
 	addProof("proofs/"+name+"-session.proof", "session", name+".pub", must(l.ProveSession(ctx, "acme", "s1")))
 	var history []byte
