@@ -81,7 +81,7 @@ format; 3 could not read it.`,
 
 func (f *verifyFlags) optionsSince() (options chain.Options, err error) {
 	if options, err = f.options(); err == nil && f.since != "" {
-		options.Since, err = readCheckpoint(f.since)
+		options.Since, err = readEarlierCheckpoint(nil, f.since)
 	}
 	return options, err
 }

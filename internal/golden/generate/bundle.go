@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 
-	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/golden"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -30,7 +29,7 @@ func addBundles(l *ledger.Ledger, name string) {
 }
 
 // damagedBundle changes a model's name in the spreadsheet of a bundle.
-func damagedBundle(class chain.Class) {
+func damagedBundle() {
 	from := must(zip.OpenReader("bundles/sealed-full.zip"))
 	var out bytes.Buffer
 	to := zip.NewWriter(&out)
@@ -44,5 +43,5 @@ func damagedBundle(class chain.Class) {
 	check(to.Close())
 	check(from.Close())
 	write("damaged/changed-csv.zip", out.Bytes())
-	cases = append(cases, golden.Case{Path: "damaged/changed-csv.zip", Evidence: "bundle", Keys: "sealed.pub", Class: class})
+	cases = append(cases, golden.Case{Path: "damaged/changed-csv.zip", Evidence: "bundle", Keys: "sealed.pub", Class: "bundle-file"})
 }

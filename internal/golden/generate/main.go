@@ -57,6 +57,7 @@ func main() {
 	everyKind("clear", ledger.Settings{Payloads: chain.PayloadsClear})
 	segments()
 	damaged()
+	damagedBundle()
 
 	for _, c := range cases {
 		if c.Evidence == "ledger" {
