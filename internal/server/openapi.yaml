@@ -1,0 +1,792 @@
+openapi: 3.1.0
+info:
+  title: ledgerctl
+  version: '1'
+  description: >-
+    The API of `ledgerctl serve`. x-role is the role that an operation needs, and
+    x-all-tenants marks those that need a token for the whole ledger. Unknown
+    parameters and fields are refused.
+servers:
+  - url: http://127.0.0.1:8477
+security:
+  - bearer: []
+paths:
+  /healthz:
+    get:
+      operationId: live
+      summary: The process is running
+      x-role: none
+      security: []
+      responses:
+        '200': {$ref: '#/components/responses/Text'}
+        default: {$ref: '#/components/responses/Failure'}
+  /readyz:
+    get:
+      operationId: ready
+      summary: The store takes writes, and the server is not shutting down
+      x-role: none
+      security: []
+      responses:
+        '200': {$ref: '#/components/responses/Text'}
+        default: {$ref: '#/components/responses/Failure'}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Prometheus metrics
+      x-role: read
+      x-all-tenants: true
+      responses:
+        '200': {$ref: '#/components/responses/Text'}
+        default: {$ref: '#/components/responses/Failure'}
+  /openapi.yaml:
+    get:
+      operationId: openapi
+      summary: This file
+      x-role: any
+      responses:
+        '200': {$ref: '#/components/responses/Bytes'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/whoami:
+    get:
+      operationId: whoami
+      summary: The token's id, role and tenants
+      x-role: any
+      responses:
+        '200': {$ref: '#/components/responses/Principal'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/status:
+    get:
+      operationId: status
+      summary: The ledger's settings, size and keys
+      x-role: any
+      responses:
+        '200': {$ref: '#/components/responses/Status'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/checkpoint:
+    get:
+      operationId: checkpoint
+      summary: The signed note, which covers every acknowledged row
+      x-role: any
+      responses:
+        '200': {$ref: '#/components/responses/Text'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/head:
+    get:
+      operationId: head
+      summary: The checkpoint with the key history that leads to its signer
+      x-role: any
+      parameters:
+        - $ref: '#/components/parameters/since'
+      responses:
+        '200': {$ref: '#/components/responses/Evidence'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/records:
+    post:
+      operationId: append
+      summary: Append calls and events, all or none
+      description: >-
+        The answer comes once the rows are durable. The same record again is
+        acknowledged as a duplicate, so a request may always be repeated.
+      x-role: write
+      parameters:
+        - $ref: '#/components/parameters/dryRun'
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      requestBody: {$ref: '#/components/requestBodies/Records'}
+      responses:
+        '200': {$ref: '#/components/responses/Appended'}
+        default: {$ref: '#/components/responses/Failure'}
+  /gateway/{upstream}/{path}:
+    post:
+      operationId: gateway
+      summary: Forward a model call and record it
+      description: >-
+        Any method is forwarded, and the upstream's status and body come back.
+        Authorization is the provider's.
+      x-role: write
+      security: [{ledgerToken: []}]
+      parameters:
+        - $ref: '#/components/parameters/upstream'
+        - $ref: '#/components/parameters/path'
+        - $ref: '#/components/parameters/Ledger-Tenant'
+        - $ref: '#/components/parameters/Ledger-Session'
+        - $ref: '#/components/parameters/Ledger-Turn'
+        - $ref: '#/components/parameters/Ledger-Stage'
+        - $ref: '#/components/parameters/Ledger-Call-Class'
+        - $ref: '#/components/parameters/Ledger-Subject'
+      requestBody: {$ref: '#/components/requestBodies/Anything'}
+      responses:
+        '200': {$ref: '#/components/responses/Bytes'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/rows:
+    get:
+      operationId: listRows
+      summary: A page of committed rows, of the token's tenants
+      x-role: read
+      parameters:
+        - $ref: '#/components/parameters/tenant'
+        - $ref: '#/components/parameters/session'
+        - $ref: '#/components/parameters/subject'
+        - $ref: '#/components/parameters/kind'
+        - $ref: '#/components/parameters/model'
+        - $ref: '#/components/parameters/family'
+        - $ref: '#/components/parameters/stage'
+        - $ref: '#/components/parameters/class'
+        - $ref: '#/components/parameters/outcome'
+        - $ref: '#/components/parameters/fromTime'
+        - $ref: '#/components/parameters/toTime'
+        - $ref: '#/components/parameters/fromSeq'
+        - $ref: '#/components/parameters/toSeq'
+        - $ref: '#/components/parameters/reverse'
+        - $ref: '#/components/parameters/limit'
+        - $ref: '#/components/parameters/cursor'
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      responses:
+        '200': {$ref: '#/components/responses/Rows'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/rows/follow:
+    get:
+      operationId: followRows
+      summary: Committed rows as server-sent events
+      description: >-
+        Each event's data is an entry and its id a cursor. The stream ends when the
+        server stops or the token does.
+      x-role: read
+      parameters:
+        - $ref: '#/components/parameters/tenant'
+        - $ref: '#/components/parameters/session'
+        - $ref: '#/components/parameters/subject'
+        - $ref: '#/components/parameters/kind'
+        - $ref: '#/components/parameters/model'
+        - $ref: '#/components/parameters/family'
+        - $ref: '#/components/parameters/stage'
+        - $ref: '#/components/parameters/class'
+        - $ref: '#/components/parameters/outcome'
+        - $ref: '#/components/parameters/fromTime'
+        - $ref: '#/components/parameters/toTime'
+        - $ref: '#/components/parameters/fromSeq'
+        - $ref: '#/components/parameters/toSeq'
+        - $ref: '#/components/parameters/cursor'
+        - $ref: '#/components/parameters/Last-Event-ID'
+      responses:
+        '200': {$ref: '#/components/responses/Events'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/rows/{seq}:
+    get:
+      operationId: getRow
+      summary: One row
+      x-role: read
+      parameters:
+        - $ref: '#/components/parameters/seq'
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      responses:
+        '200': {$ref: '#/components/responses/Rows'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/rows/{seq}/proof:
+    get:
+      operationId: proveRow
+      summary: A row's C2SP tlog-proof
+      x-role: read
+      parameters:
+        - $ref: '#/components/parameters/seq'
+      responses:
+        '200': {$ref: '#/components/responses/Text'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/rows/{seq}/payload:
+    get:
+      operationId: readPayload
+      summary: A row's payload, after an access row has recorded the read
+      x-role: read-payloads
+      parameters:
+        - $ref: '#/components/parameters/seq'
+        - $ref: '#/components/parameters/raw'
+      responses:
+        '200': {$ref: '#/components/responses/Payload'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/session-proof:
+    get:
+      operationId: proveSession
+      summary: The proof of all of a session's rows
+      x-role: read
+      parameters:
+        - $ref: '#/components/parameters/tenant'
+        - $ref: '#/components/parameters/session'
+      responses:
+        '200': {$ref: '#/components/responses/Text'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/controls:
+    get:
+      operationId: listControls
+      summary: The holds, restrictions, deferred erasures and retention in force
+      x-role: read
+      parameters:
+        - $ref: '#/components/parameters/tenant'
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      responses:
+        '200': {$ref: '#/components/responses/Rows'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/searches:
+    post:
+      operationId: search
+      summary: Find the sessions that mention a text
+      x-role: read-payloads
+      requestBody: {$ref: '#/components/requestBodies/Search'}
+      responses:
+        '200': {$ref: '#/components/responses/Findings'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/exports:
+    post:
+      operationId: export
+      summary: Record an export and stream its bundle
+      description: >-
+        Payloads other than none, and a subject, need the role read-payloads. A failure
+        after the first byte cuts the connection.
+      x-role: read
+      requestBody: {$ref: '#/components/requestBodies/Export'}
+      responses:
+        '200': {$ref: '#/components/responses/Bundle'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/erasures:
+    post:
+      operationId: erase
+      summary: Erase payloads for good
+      description: >-
+        Under a hold or a retention floor the answer is 409, code deferred, and the
+        request is recorded.
+      x-role: administer
+      requestBody: {$ref: '#/components/requestBodies/Scoped'}
+      responses:
+        '200': {$ref: '#/components/responses/Erasure'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/erasures/plan:
+    post:
+      operationId: planErasure
+      summary: What an erasure would destroy
+      x-role: administer
+      requestBody: {$ref: '#/components/requestBodies/Scoped'}
+      responses:
+        '200': {$ref: '#/components/responses/Plan'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/erasures/reapply:
+    post:
+      operationId: reapply
+      summary: Repeat the erasure of a receipt
+      x-role: administer
+      x-all-tenants: true
+      requestBody: {$ref: '#/components/requestBodies/Reapply'}
+      responses:
+        '200': {$ref: '#/components/responses/Erasures'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/erasures/expire:
+    post:
+      operationId: expire
+      summary: Erase what is due now
+      x-role: administer
+      x-all-tenants: true
+      requestBody: {$ref: '#/components/requestBodies/Reason'}
+      responses:
+        '200': {$ref: '#/components/responses/Erasures'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/holds:
+    post:
+      operationId: hold
+      summary: Forbid erasure until released
+      x-role: administer
+      parameters:
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      requestBody: {$ref: '#/components/requestBodies/Scoped'}
+      responses:
+        '200': {$ref: '#/components/responses/Rows'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/restrictions:
+    post:
+      operationId: restrict
+      summary: Hide payloads until released
+      x-role: administer
+      parameters:
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      requestBody: {$ref: '#/components/requestBodies/Scoped'}
+      responses:
+        '200': {$ref: '#/components/responses/Rows'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/releases:
+    post:
+      operationId: release
+      summary: End a hold or a restriction
+      x-role: administer
+      parameters:
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      requestBody: {$ref: '#/components/requestBodies/Release'}
+      responses:
+        '200': {$ref: '#/components/responses/Rows'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/retention:
+    post:
+      operationId: setRetention
+      summary: Replace both bounds of a tenant's retention
+      x-role: administer
+      parameters:
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      requestBody: {$ref: '#/components/requestBodies/Retention'}
+      responses:
+        '200': {$ref: '#/components/responses/Rows'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/policy:
+    post:
+      operationId: setPolicy
+      summary: Change what later writes scrub
+      x-role: administer
+      x-all-tenants: true
+      parameters:
+        - $ref: '#/components/parameters/proof'
+        - $ref: '#/components/parameters/since'
+      requestBody: {$ref: '#/components/requestBodies/Policy'}
+      responses:
+        '200': {$ref: '#/components/responses/Rows'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/tokens:
+    get:
+      operationId: listTokens
+      summary: Every token
+      x-role: administer
+      x-all-tenants: true
+      responses:
+        '200': {$ref: '#/components/responses/Tokens'}
+        default: {$ref: '#/components/responses/Failure'}
+    post:
+      operationId: createToken
+      summary: Issue a token
+      x-role: administer
+      x-all-tenants: true
+      requestBody: {$ref: '#/components/requestBodies/Token'}
+      responses:
+        '200': {$ref: '#/components/responses/Token'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/tokens/{id}:
+    delete:
+      operationId: revokeToken
+      summary: Revoke a token
+      x-role: administer
+      x-all-tenants: true
+      parameters:
+        - $ref: '#/components/parameters/id'
+      responses:
+        '200': {$ref: '#/components/responses/Token'}
+        default: {$ref: '#/components/responses/Failure'}
+  /tlog/checkpoint:
+    get:
+      operationId: tlogCheckpoint
+      summary: The checkpoint, for a c2sp.org/tlog-tiles client
+      x-role: read
+      x-all-tenants: true
+      responses:
+        '200': {$ref: '#/components/responses/Text'}
+        default: {$ref: '#/components/responses/Failure'}
+  /tlog/tile/{tile}:
+    get:
+      operationId: tlogTile
+      summary: A tile of hashes or of entries
+      x-role: read
+      x-all-tenants: true
+      parameters:
+        - $ref: '#/components/parameters/tile'
+      responses:
+        '200': {$ref: '#/components/responses/Bytes'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/store/entries:
+    get:
+      operationId: storedEntries
+      summary: A block of stored lines, unchecked
+      x-role: read
+      x-all-tenants: true
+      parameters:
+        - $ref: '#/components/parameters/from'
+      responses:
+        '200': {$ref: '#/components/responses/Block'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/store/payloads:
+    get:
+      operationId: storedPayloads
+      summary: Stored payloads, still sealed
+      description: >-
+        There may be fewer than count. In a clear ledger this needs the role
+        administer, and is recorded.
+      x-role: read
+      x-all-tenants: true
+      parameters:
+        - $ref: '#/components/parameters/from'
+        - $ref: '#/components/parameters/count'
+      responses:
+        '200': {$ref: '#/components/responses/Stored'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/store/keys:
+    get:
+      operationId: storedKeys
+      summary: Wrapped data keys, by id from 1
+      x-role: read
+      x-all-tenants: true
+      parameters:
+        - $ref: '#/components/parameters/from'
+        - $ref: '#/components/parameters/count'
+      responses:
+        '200': {$ref: '#/components/responses/Stored'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/store/documents:
+    get:
+      operationId: listDocuments
+      summary: The names of documents
+      description: >-
+        Any prefix outside anchors/ needs the role administer.
+      x-role: read
+      x-all-tenants: true
+      parameters:
+        - $ref: '#/components/parameters/prefix'
+      responses:
+        '200': {$ref: '#/components/responses/Documents'}
+        default: {$ref: '#/components/responses/Failure'}
+  /v1/store/documents/{name}:
+    get:
+      operationId: getDocument
+      summary: A document
+      description: >-
+        Any but an anchor needs the role administer.
+      x-role: read
+      x-all-tenants: true
+      parameters:
+        - $ref: '#/components/parameters/name'
+      responses:
+        '200': {$ref: '#/components/responses/Bytes'}
+        default: {$ref: '#/components/responses/Failure'}
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer}
+    ledgerToken: {type: apiKey, in: header, name: Ledger-Token}
+  parameters:
+    tenant: {name: tenant, in: query, schema: {type: string}, description: 'With a session or subject, the default is the tenant "default"'}
+    session: {name: session, in: query, schema: {type: string}}
+    subject: {name: subject, in: query, schema: {type: string}, description: 'Needs the role read-payloads'}
+    kind: {name: kind, in: query, schema: {type: string}, description: 'Such as call, event or erasure'}
+    model: {name: model, in: query, schema: {type: string}}
+    family: {name: family, in: query, schema: {type: string}}
+    stage: {name: stage, in: query, schema: {type: string, enum: [anchor-plan, tool-loop, synthesize, post-turn, unstaged]}}
+    class: {name: class, in: query, schema: {type: string, enum: [utility, reasoning, converse, synthesize, unclassified]}}
+    outcome: {name: outcome, in: query, schema: {type: string, enum: [ok, error, cancelled, interrupted]}}
+    fromTime: {name: fromTime, in: query, schema: {type: string, format: date-time}, description: 'What happened from this time on'}
+    toTime: {name: toTime, in: query, schema: {type: string, format: date-time}, description: 'What happened before this time'}
+    fromSeq: {name: fromSeq, in: query, schema: {type: integer, minimum: 0}}
+    toSeq: {name: toSeq, in: query, schema: {type: integer, minimum: 1}, description: 'Excluded'}
+    reverse: {name: reverse, in: query, schema: {type: boolean}, description: 'Newest first'}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+    cursor: {name: cursor, in: query, schema: {type: string}, description: 'From the last page or event'}
+    proof: {name: proof, in: query, schema: {type: boolean}, description: 'Send the rows inside their evidence'}
+    since: {name: since, in: query, schema: {type: integer, minimum: 0}, description: 'The size of an earlier checkpoint, to get the proof that this one extends it'}
+    dryRun: {name: dryRun, in: query, schema: {type: boolean}, description: 'Check, and store nothing'}
+    raw: {name: raw, in: query, schema: {type: boolean}, description: 'The exact bytes that the row''s digest covers'}
+    from: {name: from, in: query, schema: {type: integer, minimum: 0}}
+    count: {name: count, in: query, schema: {type: integer, minimum: 1, default: 1}}
+    prefix: {name: prefix, in: query, schema: {type: string}}
+    seq: {name: seq, in: path, required: true, schema: {type: integer, minimum: 0}}
+    id: {name: id, in: path, required: true, schema: {type: string}}
+    name: {name: name, in: path, required: true, schema: {type: string}, description: 'NAME.json or FOLDER/NAME.json'}
+    tile: {name: tile, in: path, required: true, schema: {type: string}, description: 'L/N, L/N.p/W, entries/N or entries/N.p/W'}
+    upstream: {name: upstream, in: path, required: true, schema: {type: string}}
+    path: {name: path, in: path, required: true, schema: {type: string}, description: 'The rest of the provider''s URL'}
+    Last-Event-ID: {name: Last-Event-ID, in: header, schema: {type: string}, description: 'A cursor, which outranks the parameter'}
+    Ledger-Tenant: {name: Ledger-Tenant, in: header, schema: {type: string}, description: 'By default the token''s only tenant, or else "default"'}
+    Ledger-Session: {name: Ledger-Session, in: header, schema: {type: string}, description: 'By default each call has its own'}
+    Ledger-Turn: {name: Ledger-Turn, in: header, schema: {type: string}}
+    Ledger-Stage: {name: Ledger-Stage, in: header, schema: {type: string, enum: [anchor-plan, tool-loop, synthesize, post-turn, unstaged]}}
+    Ledger-Call-Class: {name: Ledger-Call-Class, in: header, schema: {type: string, enum: [utility, reasoning, converse, synthesize, unclassified]}}
+    Ledger-Subject: {name: Ledger-Subject, in: header, schema: {type: string}, description: 'Whose data this is, for erasure'}
+  requestBodies:
+    Anything: {content: {'*/*': {}}}
+    Records:
+      required: true
+      description: One record, an array of up to 10,000, or one to a line.
+      content:
+        application/json:
+          schema:
+            oneOf:
+              - $ref: '#/components/schemas/Record'
+              - {type: array, items: {$ref: '#/components/schemas/Record'}}
+        application/x-ndjson: {}
+    Scoped: {content: {application/json: {schema: {$ref: '#/components/schemas/Scoped'}}}}
+    Reason: {content: {application/json: {schema: {$ref: '#/components/schemas/Reason'}}}}
+    Release: {content: {application/json: {schema: {$ref: '#/components/schemas/Release'}}}}
+    Retention: {content: {application/json: {schema: {$ref: '#/components/schemas/Retention'}}}}
+    Policy: {content: {application/json: {schema: {$ref: '#/components/schemas/Policy'}}}}
+    Reapply: {content: {application/json: {schema: {$ref: '#/components/schemas/Reapply'}}}}
+    Search: {content: {application/json: {schema: {$ref: '#/components/schemas/Search'}}}}
+    Export: {content: {application/json: {schema: {$ref: '#/components/schemas/Export'}}}}
+    Token: {content: {application/json: {schema: {$ref: '#/components/schemas/Token'}}}}
+  responses:
+    Text: {description: Text., content: {text/plain: {}}}
+    Bytes: {description: Bytes., content: {'*/*': {}}}
+    Events: {description: A stream of entries., content: {text/event-stream: {}}}
+    Bundle: {description: The bundle., content: {application/zip: {}}}
+    Tokens: {description: Tokens., content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Token'}}}}}
+    Payload: {description: The payload., content: {application/json: {schema: {$ref: '#/components/schemas/Payload'}}, application/octet-stream: {}}}
+    Failure: {description: Why not., content: {application/json: {schema: {$ref: '#/components/schemas/Failure'}}}}
+    Principal: {description: The caller., content: {application/json: {schema: {$ref: '#/components/schemas/Principal'}}}}
+    Status: {description: The status., content: {application/json: {schema: {$ref: '#/components/schemas/Status'}}}}
+    Evidence: {description: The evidence., content: {application/json: {schema: {$ref: '#/components/schemas/Evidence'}}}}
+    Appended: {description: An acknowledgement for each record., content: {application/json: {schema: {$ref: '#/components/schemas/Appended'}}}}
+    Rows: {description: The rows., content: {application/json: {schema: {$ref: '#/components/schemas/Rows'}}}}
+    Findings: {description: What was found., content: {application/json: {schema: {$ref: '#/components/schemas/Findings'}}}}
+    Erasure: {description: The erasure and its receipt., content: {application/json: {schema: {$ref: '#/components/schemas/Erasure'}}}}
+    Erasures: {description: The erasures., content: {application/json: {schema: {$ref: '#/components/schemas/Erasures'}}}}
+    Plan: {description: The plan., content: {application/json: {schema: {$ref: '#/components/schemas/Plan'}}}}
+    Token: {description: The token., content: {application/json: {schema: {$ref: '#/components/schemas/Token'}}}}
+    Block: {description: The block., content: {application/json: {schema: {$ref: '#/components/schemas/Block'}}}}
+    Stored: {description: The items., content: {application/json: {schema: {$ref: '#/components/schemas/Stored'}}}}
+    Documents: {description: The names., content: {application/json: {schema: {$ref: '#/components/schemas/Documents'}}}}
+  schemas:
+    Record:
+      oneOf: [{$ref: '#/components/schemas/Call'}, {$ref: '#/components/schemas/Event'}]
+    Call:
+      type: object
+      required: [sessionId, turnId, seqWithinTurn, model]
+      properties:
+        tenantId: {type: string, default: default}
+        sessionId: {type: string}
+        turnId: {type: string}
+        stageId: {type: string, enum: [anchor-plan, tool-loop, synthesize, post-turn, unstaged]}
+        seqWithinTurn: {type: integer, minimum: 0}
+        callClass: {type: string, enum: [utility, reasoning, converse, synthesize, unclassified]}
+        family: {type: string}
+        model: {type: string}
+        servedModel: {type: string}
+        transport: {type: string}
+        occurredAt: {type: string, format: date-time}
+        outcome: {type: string, enum: [ok, error, cancelled, interrupted]}
+        httpStatus: {type: integer, minimum: 0}
+        latencyMs: {type: integer, minimum: 0}
+        costMicros: {type: integer, minimum: 0}
+        usage: {$ref: '#/components/schemas/Usage'}
+        messageId: {type: string}
+        rootTurnId: {type: string}
+        byok: {type: boolean}
+        cacheHit: {type: boolean}
+        imported: {type: boolean}
+        subject: {type: string}
+        request: {description: 'Any JSON value, kept byte for byte'}
+        response: {description: 'Any JSON value, kept byte for byte'}
+        metadata: {description: 'Any JSON value, kept byte for byte'}
+    Event:
+      type: object
+      required: [sessionId, event, eventSeq]
+      properties:
+        tenantId: {type: string, default: default}
+        sessionId: {type: string}
+        event: {type: string}
+        eventSeq: {type: integer, minimum: 0}
+        occurredAt: {type: string, format: date-time}
+        imported: {type: boolean}
+        subject: {type: string}
+        content: {description: 'Any JSON value, kept byte for byte'}
+        metadata: {description: 'Any JSON value, kept byte for byte'}
+    Usage:
+      type: object
+      required: [inputTokens, outputTokens]
+      properties:
+        inputTokens: {type: integer, minimum: 0}
+        outputTokens: {type: integer, minimum: 0}
+        cachedTokens: {type: integer, minimum: 0}
+        cacheWriteTokens: {type: integer, minimum: 0}
+        reasoningTokens: {type: integer, minimum: 0}
+    Ack:
+      type: object
+      required: [seq, hash, duplicate]
+      properties:
+        seq: {type: integer, minimum: 0}
+        hash: {type: string}
+        duplicate: {type: boolean}
+        erased: {type: boolean, description: 'The duplicate''s payload was erased, and stays so'}
+    Appended:
+      type: object
+      required: [acks]
+      properties:
+        acks: {type: array, items: {$ref: '#/components/schemas/Ack'}}
+        evidence: {$ref: '#/components/schemas/Evidence'}
+    Rows:
+      type: object
+      required: [seqs]
+      properties:
+        seqs: {type: array, items: {type: integer, minimum: 0}}
+        entries: {type: array, items: {type: object}, description: 'Entries as docs/format.md specifies; absent with proof=true'}
+        evidence: {$ref: '#/components/schemas/Evidence'}
+        cursor: {type: string}
+        more: {type: boolean}
+    Evidence:
+      type: object
+      required: [checkpoint, parts]
+      properties:
+        checkpoint: {type: string}
+        parts: {type: array, items: {$ref: '#/components/schemas/Part'}}
+        consistency: {type: array, items: {type: string, contentEncoding: base64}}
+    Part:
+      type: object
+      properties:
+        gap: {type: array, items: {type: string, contentEncoding: base64}}
+        entry: {type: string}
+    Payload:
+      type: object
+      properties:
+        subject: {type: string}
+        request: {type: object, description: 'method, url, header, body in base64, fingerprint'}
+        response: {type: object, description: 'header, body in base64, chunks, failure, fingerprint'}
+        metadata: {type: string, contentEncoding: base64}
+        content: {type: string, contentEncoding: base64}
+        policy: {type: string, contentEncoding: base64}
+    Principal:
+      type: object
+      required: [id, role]
+      properties:
+        id: {type: string, readOnly: true, description: 'The actor in the rows that it causes'}
+        role: {type: string, enum: [write, read, read-payloads, administer]}
+        tenants: {type: array, items: {type: string}}
+        allTenants: {type: boolean}
+    Token:
+      type: object
+      required: [role]
+      properties:
+        id: {type: string, readOnly: true, description: 'The actor in the rows that it causes'}
+        role: {type: string, enum: [write, read, read-payloads, administer]}
+        tenants: {type: array, items: {type: string}}
+        allTenants: {type: boolean}
+        name: {type: string}
+        createdAt: {type: string, format: date-time}
+        expiresAt: {type: string, format: date-time}
+        revokedAt: {type: string, format: date-time}
+        token: {type: string, readOnly: true, description: 'The secret, only when it is issued'}
+    Status:
+      type: object
+      properties:
+        origin: {type: string}
+        key: {type: string}
+        keys: {type: array, items: {type: object}}
+        size: {type: integer, minimum: 0}
+        sign: {type: string}
+        payloads: {type: string}
+        scrub: {type: string}
+    Reason:
+      type: object
+      properties:
+        reasonCode: {type: string, description: 'A short id, kept in the row'}
+        reason: {type: string, description: 'Kept as an erasable payload'}
+    Scoped:
+      type: object
+      properties:
+        tenant: {type: string, description: 'Alone, the whole tenant'}
+        subject: {type: string, minLength: 1}
+        session: {type: string, minLength: 1}
+        reasonCode: {type: string, description: 'A short id, kept in the row'}
+        reason: {type: string, description: 'Required, except for a plan'}
+    Release:
+      type: object
+      required: [seq]
+      properties:
+        seq: {type: integer, minimum: 0}
+        reasonCode: {type: string, description: 'A short id, kept in the row'}
+        reason: {type: string, description: 'Kept as an erasable payload'}
+    Retention:
+      type: object
+      properties:
+        tenant: {type: string}
+        floorDays: {type: integer, minimum: 0}
+        ceilingDays: {type: integer, minimum: 0, description: '0 is none'}
+        reasonCode: {type: string, description: 'A short id, kept in the row'}
+        reason: {type: string, description: 'Kept as an erasable payload'}
+    Policy:
+      type: object
+      required: [scrub]
+      properties:
+        scrub: {type: string, enum: [secrets, pii]}
+        policy: {type: string, contentEncoding: base64}
+        reasonCode: {type: string}
+    Reapply:
+      type: object
+      required: [receipt]
+      properties:
+        receipt: {type: string}
+        reasonCode: {type: string, description: 'A short id, kept in the row'}
+        reason: {type: string, description: 'Kept as an erasable payload'}
+    Search:
+      type: object
+      required: [text]
+      properties:
+        tenant: {type: string}
+        text: {type: string}
+        reasonCode: {type: string, description: 'A short id, kept in the row'}
+        reason: {type: string, description: 'Kept as an erasable payload'}
+    Findings:
+      type: object
+      properties:
+        row: {type: integer, minimum: 0}
+        mentions: {type: array, items: {type: object, properties: {session: {type: string}, rows: {type: array, items: {type: integer, minimum: 0}}}}}
+        restricted: {type: integer, minimum: 0}
+    Export:
+      type: object
+      properties:
+        tenant: {type: string}
+        session: {type: string}
+        subject: {type: string}
+        from: {type: string, format: date-time}
+        to: {type: string, format: date-time, description: 'Excluded'}
+        period: {type: string, enum: [occurred, recorded]}
+        payloads: {type: string, enum: [none, scrubbed, full]}
+        filter: {type: object, description: 'model, family, stageId, callClass, outcome'}
+        profile: {type: string, enum: [eu-ai-act, sec-17a-4, hipaa, gdpr]}
+        since: {type: string, description: 'An earlier checkpoint'}
+        reasonCode: {type: string, description: 'A short id, kept in the row'}
+        reason: {type: string, description: 'Kept as an erasable payload'}
+    Plan:
+      type: object
+      properties:
+        rows: {type: array, items: {type: array, items: {type: integer, minimum: 0}}, description: 'Pairs of first and last seq'}
+        payloads: {type: integer, minimum: 0}
+        dataKeys: {type: integer, minimum: 0}
+        blockedBy: {type: integer, minimum: 0}
+    Erasure:
+      type: object
+      properties:
+        tenant: {type: string}
+        rows: {type: array, items: {type: integer, minimum: 0}}
+        payloads: {type: integer, minimum: 0}
+        request: {type: integer, minimum: 0}
+        receipt: {type: string}
+    Erasures:
+      type: object
+      properties:
+        erasures: {type: array, items: {$ref: '#/components/schemas/Erasure'}}
+    Block:
+      type: object
+      properties:
+        first: {type: integer, minimum: 0}
+        file: {type: string}
+        lines: {type: [string, 'null'], contentEncoding: base64}
+    Stored:
+      type: object
+      properties:
+        items: {type: array, items: {type: [string, 'null'], contentEncoding: base64}}
+    Documents:
+      type: object
+      properties:
+        names: {type: array, items: {type: string}}
+    Failure:
+      type: object
+      required: [code, error]
+      properties:
+        code: {type: string, enum: [refused, unauthenticated, forbidden, not-found, timeout, conflict, deferred, erased, too-large, restricted, busy, evidence, unavailable]}
+        error: {type: string}
+        index: {type: integer, minimum: 0, description: 'The record that was refused, from 0'}
+        withheld: {type: object}
+        deferred: {type: object}
+        problem: {type: object}
