@@ -28,6 +28,7 @@ type serveFlags struct {
 	logLevel  string
 	gateway   bool
 	upstreams []string
+	trust     trustFlags
 
 	anchoring                              anchorFlags
 	archiving                              archiveFlags
@@ -78,6 +79,8 @@ to standard error, as JSON with --json.`,
 	flags.DurationVar(&f.Limits.Timeout, "timeout", server.DefaultTimeout, "how long a request may take to arrive, or its caller to read on")
 	flags.DurationVar(&f.ShutdownDelay, "shutdown-delay", 0, "how long to go on serving with /readyz failing, for a load balancer to notice")
 	flags.DurationVar(&f.Drain, "drain", server.DefaultDrain, "how long requests then have to finish")
+	flags.StringArrayVar(&f.trust.keys, "key", nil, "the `VKEY`, or file of them, that the viewer verifies against; repeatable")
+	flags.StringVar(&f.trust.file, "trust", "", "a trust `file` for the same")
 	choiceFlag(cmd, &f.logLevel, "log-level", "info", "debug logs every request", "debug", "info", "warn", "error")
 	return cmd
 }
@@ -138,10 +141,11 @@ func (f *serveFlags) jobs(ctx context.Context, l *ledger.Ledger) (jobs []server.
 		if err != nil {
 			return nil, err
 		}
-		jobs = append(jobs, server.Job{Name: "anchor", Every: f.anchorEvery, Run: func(ctx context.Context) error {
+		f.Anchor = func(ctx context.Context) error {
 			_, err := client.Anchor(ctx, l.Reader)
 			return err
-		}})
+		}
+		jobs = append(jobs, server.Job{Name: "anchor", Every: f.anchorEvery, Run: f.Anchor})
 	}
 	if f.archiving.URL != "" {
 		a, err := archive.Open(ctx, f.archiving.Config)
@@ -166,6 +170,12 @@ func (f *serveFlags) run(cmd *cobra.Command, arg string) (err error) {
 	}
 	if f.Upstreams, err = f.gatewayUpstreams(); err != nil {
 		return err
+	}
+	if f.trust.given() {
+		if f.Trust, err = f.trust.options(); err != nil {
+			return err
+		}
+		f.Trust.Now = time.Time{} // each verification reads the clock
 	}
 	listener, secure, err := f.endpoint.Listen(f.Log)
 	if err != nil {

@@ -68,8 +68,8 @@ func newTokenCreateCommand() *cobra.Command {
 so this needs the keystore, or a server's URL and an administrator's token.
 
   write          append, and call models through the gateway
-  read           rows, proofs, and exports without payloads
-  read-payloads  also payloads and searches; each read is recorded
+  read           rows and proofs
+  read-payloads  also payloads, searches and exports; each read is recorded
   administer     all of these, and erasure, holds and retention`,
 		Example: `  ledgerctl token create L --role write --tenant acme --name "billing agent"
   export LEDGERCTL_TOKEN=$(ledgerctl token create L --role administer --all-tenants --days 1)`,

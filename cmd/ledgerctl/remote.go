@@ -1,14 +1,18 @@
 package main
 
 import (
+	"context"
 	"crypto/x509"
 	"errors"
+	"io"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/client"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -21,6 +25,17 @@ func init() {
 		viewer: func(cmd *cobra.Command, url string) (viewer, error) { return openClient(cmd, url) },
 	}
 	schemes["http"], schemes["https"] = served, served
+	bundleTrust = func(cmd *cobra.Command) (chain.Options, error) {
+		trust := serverTrust(cmd)
+		options, err := keysOnly(&trust)
+		if err == nil && !options.Self && len(options.Trust.Keys) == 0 {
+			err = errNoServerKey
+		}
+		return options, err
+	}
+	fetchBundle = func(cmd *cobra.Command, url string, request export.Request, zip io.Writer) error {
+		return with(cmd, url, openClient, func(ctx context.Context, c *client.Client) error { return c.Export(ctx, request, zip) })
+	}
 }
 
 func isServer(arg string) bool {
@@ -56,20 +71,23 @@ func serverTrust(cmd *cobra.Command) (trust trustFlags) {
 	return trust
 }
 
+// keysOnly drops what needs anchors, which fresh rows do not have yet.
+func keysOnly(trust *trustFlags) (chain.Options, error) {
+	options, err := trust.options()
+	return chain.Options{Self: options.Self, Trust: attest.Trust{Keys: options.Trust.Keys}}, err
+}
+
 func openClient(cmd *cobra.Command, url string) (*client.Client, error) {
 	if cmd.Flags().Changed("actor") {
 		return nil, fault.Refused("through a server the actor is the token: leave out --actor")
 	}
 	trust := serverTrust(cmd)
-	options, err := trust.options()
+	options, err := keysOnly(&trust)
 	if err != nil {
 		return nil, err
 	}
-	// Fresh rows have no anchors yet, so only the keys can be asked of them.
-	keysOnly := chain.Options{Self: options.Self}
-	keysOnly.Trust.Keys = options.Trust.Keys
 	config := client.Config{
-		URL: url, Token: strings.TrimSpace(os.Getenv("LEDGERCTL_TOKEN")), Trust: keysOnly,
+		URL: url, Token: strings.TrimSpace(os.Getenv("LEDGERCTL_TOKEN")), Trust: options,
 		PlainHTTP: os.Getenv("LEDGERCTL_INSECURE_HTTP") == "1",
 		Explain: func(verdict *chain.Verdict, err error) error {
 			if _, err = trust.explain(options, verdict, err); errors.Is(err, errNoKey) {

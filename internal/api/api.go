@@ -4,12 +4,15 @@ package api
 
 import (
 	"encoding/json"
+	"errors"
 	"net/netip"
 	"strings"
+	"time"
 
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -58,13 +61,41 @@ type Reason struct {
 	Text string `json:"reason,omitempty"`
 }
 
+// Name is a field that may be left out, but not be empty or null: an unset
+// variable in the caller's code must not widen one person into a whole tenant.
+type Name string
+
+// UnmarshalJSON refuses what is not a string with something in it.
+func (n *Name) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*string)(n)) != nil || *n == "" {
+		return errors.New("it must be a text that is not empty, or be left out")
+	}
+	return nil
+}
+
+// Target is a [ledger.Scope].
+type Target struct {
+	Tenant  Name `json:"tenant,omitempty"`
+	Subject Name `json:"subject,omitempty"`
+	Session Name `json:"session,omitempty"`
+}
+
 // Scoped asks for an erasure, a hold or a restriction.
 type Scoped struct {
-	Tenant string `json:"tenant,omitempty"`
-	// Subject and Session are pointers so that an empty one can be refused
-	// instead of meaning the whole tenant.
-	Subject *string `json:"subject,omitempty"`
-	Session *string `json:"session,omitempty"`
+	Target
+	Reason
+}
+
+// Export is an [export.Request].
+type Export struct {
+	Target
+	From     time.Time     `json:"from,omitzero"`
+	To       time.Time     `json:"to,omitzero"`
+	Period   string        `json:"period,omitempty"`
+	Payloads string        `json:"payloads,omitempty"`
+	Filter   export.Filter `json:"filter,omitzero"`
+	Profile  string        `json:"profile,omitempty"`
+	Since    string        `json:"since,omitempty"`
 	Reason
 }
 
@@ -97,7 +128,7 @@ type Reapply struct {
 // Search looks for a text in a tenant's payloads.
 type Search struct {
 	Tenant string `json:"tenant,omitempty"`
-	Text   string `json:"text"`
+	Sought string `json:"text"`
 	Reason
 }
 

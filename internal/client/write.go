@@ -89,15 +89,12 @@ func identifies(record ledger.Record, e *chain.Entry, ack ledger.Ack) bool {
 // The server names the token as the actor, whatever the caller says.
 func reason(why ledger.Reason) api.Reason { return api.Reason{Code: why.Code, Text: why.Text} }
 
+func target(scope ledger.Scope) api.Target {
+	return api.Target{Tenant: api.Name(cmp.Or(scope.Tenant, ledger.DefaultTenant)), Subject: api.Name(scope.Subject), Session: api.Name(scope.Session)}
+}
+
 func scoped(scope ledger.Scope, why ledger.Reason) api.Scoped {
-	message := api.Scoped{Tenant: cmp.Or(scope.Tenant, ledger.DefaultTenant), Reason: reason(why)}
-	if scope.Subject != "" {
-		message.Subject = &scope.Subject
-	}
-	if scope.Session != "" {
-		message.Session = &scope.Session
-	}
-	return message
+	return api.Scoped{Target: target(scope), Reason: reason(why)}
 }
 
 // inScope reports whether e is a row of that kind about that scope, as far as a
@@ -238,7 +235,7 @@ func (c *Client) Find(ctx context.Context, tenant, text string, why ledger.Reaso
 	var found ledger.Findings
 	before, err := c.known(ctx)
 	if err == nil {
-		err = c.json(ctx, post("/v1/searches", api.Search{Tenant: tenant, Text: text, Reason: reason(why)}), &found)
+		err = c.json(ctx, post("/v1/searches", api.Search{Tenant: tenant, Sought: text, Reason: reason(why)}), &found)
 	}
 	if err == nil {
 		err = c.checkNew(ctx, found.Row, before, chain.KindAccess, ledger.Scope{Tenant: tenant})

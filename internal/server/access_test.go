@@ -20,11 +20,12 @@ import (
 
 // How far a request reaches, and so what another tenant's token gets.
 const (
-	open     = "needs no token"
-	own      = "shows the caller's own tenants"
-	byName   = "names acme, so 403"
-	byNumber = "numbers a row of acme, so 404"
-	whole    = "needs the whole ledger"
+	open          = "needs no token"
+	own           = "shows the caller's own tenants"
+	byName        = "names acme, so 403"
+	byNumber      = "numbers a row of acme, so 404"
+	whole         = "needs the whole ledger"
+	wholeByNumber = "numbers a row of no tenant, so 404"
 )
 
 // The table is written out apart from the routes, so that it checks them.
@@ -33,6 +34,7 @@ const (
 var accessTable = []struct{ request, body, roles, reach string }{
 	{"GET /healthz", "", "WRPA", open},
 	{"GET /readyz", "", "WRPA", open},
+	{"GET /ui/sign-in", "", "WRPA", open}, // package viewer tests its other pages
 	{"GET /metrics", "", "RPA", whole},
 	{"GET /openapi.yaml", "", "WRPA", own},
 	{"GET /v1/whoami", "", "WRPA", own},
@@ -57,8 +59,7 @@ var accessTable = []struct{ request, body, roles, reach string }{
 	{"GET /v1/controls", "", "RPA", own},
 	{"GET /v1/controls?tenant=acme", "", "RPA", byName},
 	{"POST /v1/searches", `{"tenant":"acme","text":"about"}`, "PA", byName},
-	{"POST /v1/exports", `{"tenant":"acme","session":"s-$SUBJECT"}`, "RPA", byName},
-	{"POST /v1/exports", `{"tenant":"acme","session":"s-$SUBJECT","payloads":"scrubbed"}`, "PA", byName},
+	{"POST /v1/exports", `{"tenant":"acme","session":"s-$SUBJECT"}`, "PA", byName},
 	{"POST /v1/exports", `{"tenant":"acme","session":"s-$SUBJECT","payloads":"full"}`, "PA", byName},
 	{"POST /v1/exports", `{"tenant":"acme","subject":"$SUBJECT"}`, "PA", byName},
 	{"POST /v1/erasures/plan", `{"tenant":"acme","subject":"$SUBJECT"}`, "A", byName},
@@ -83,8 +84,6 @@ var accessTable = []struct{ request, body, roles, reach string }{
 	{"GET /v1/store/documents", "", "A", whole},
 	{"GET /v1/store/documents/tokens/$TOKEN.json", "", "A", whole},
 }
-
-const wholeByNumber = "numbers a row of no tenant, so 404"
 
 type caller struct {
 	name, token, cookie string
@@ -169,7 +168,7 @@ func TestEveryRouteAgainstEveryRoleAndAForeignTenant(t *testing.T) {
 		}
 	}
 	for _, route := range f.routes() {
-		if !covered[route.pattern] && route.pattern != "/" && route.pattern != "/ui/" {
+		if !covered[route.pattern] && route.pattern != "/" {
 			t.Errorf("the table lacks %s", route.pattern)
 		}
 	}

@@ -10,29 +10,24 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-// scoped reads a scope. An unset variable in the caller's code must not widen
-// one person into a whole tenant, so an empty or null field is refused.
+func (c *call) scope(t api.Target) (ledger.Scope, error) {
+	scope := ledger.Scope{Tenant: string(t.Tenant), Subject: string(t.Subject), Session: string(t.Session)}
+	if scope == (ledger.Scope{}) {
+		return scope, fault.Refused("give a subject, a session or a tenant")
+	}
+	return scope, c.who.NeedTenant(scope.Tenant)
+}
+
 func (c *call) scoped(needsReason bool) (scope ledger.Scope, why ledger.Reason, err error) {
-	const absent = "\x00absent"
-	request := api.Scoped{Subject: new(absent), Session: new(absent)}
+	var request api.Scoped
 	if err := c.decode(&request); err != nil {
 		return scope, why, err
-	}
-	scope.Tenant = request.Tenant
-	for _, field := range []struct{ given, into *string }{{request.Subject, &scope.Subject}, {request.Session, &scope.Session}} {
-		if field.given == nil || *field.given == "" {
-			return scope, why, fault.Refused("subject and session must not be empty or null: leave out the one that is not meant")
-		} else if *field.given != absent {
-			*field.into = *field.given
-		}
-	}
-	if scope == (ledger.Scope{}) {
-		return scope, why, fault.Refused("give a subject, a session or a tenant")
 	}
 	if needsReason && request.Text == "" {
 		return scope, why, fault.Refused("give a reason")
 	}
-	return scope, c.reason(request.Reason), c.who.NeedTenant(scope.Tenant)
+	scope, err = c.scope(request.Target)
+	return scope, c.reason(request.Reason), err
 }
 
 func (s *Server) planErasure(c *call) error {
@@ -149,7 +144,7 @@ func (s *Server) search(c *call) error {
 	if err := c.who.NeedTenant(request.Tenant); err != nil {
 		return err
 	}
-	return c.answer(s.ledger.Find(c.ctx, request.Tenant, request.Text, c.reason(request.Reason)))
+	return c.answer(s.ledger.Find(c.ctx, request.Tenant, request.Sought, c.reason(request.Reason)))
 }
 
 func (s *Server) listTokens(c *call) error { return c.answer(s.tokens.List(c.ctx)) }

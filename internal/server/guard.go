@@ -33,6 +33,8 @@ type call struct {
 	body  []byte
 	// whole is false while some of the body is unread.
 	whole bool
+	// aboutOwnInput marks failed evidence that tells only of what the caller sent.
+	aboutOwnInput bool
 }
 
 // guard is the only way to a handler.
@@ -91,8 +93,8 @@ func (s *Server) admit(route route, c *call) error {
 		_ = c.w.control.SetReadDeadline(time.Time{}) // the answer may be a long stream
 		c.whole, c.r.Body = true, io.NopCloser(bytes.NewReader(c.body))
 	}
-	if route.heavy {
-		leave, err := s.limiter.enterHeavy(c.ctx)
+	if route.pool != nil {
+		leave, err := route.pool.enter(c.ctx)
 		if err != nil {
 			return err
 		}
@@ -193,7 +195,7 @@ func (c *call) fail(err error) {
 	}
 	f := *api.FailureOf(err)
 	switch {
-	case f.Status < 500:
+	case f.Status < 500 || c.aboutOwnInput:
 	case errors.Is(c.ctx.Err(), context.Canceled):
 		f = api.Failure{Status: statusClientGone, Code: api.CodeUnavailable, Message: "the request was cancelled"}
 	case !c.who.AllTenants || !c.who.Can(access.Read):

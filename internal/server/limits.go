@@ -45,8 +45,7 @@ const (
 	formBody              = 16 << 10
 	bodiesHeld            = 4
 	connectionsPerRequest = 8
-	heavyRequests         = 8
-	heavyWait             = time.Second
+	poolWait              = time.Second
 	writePiece            = 256 << 10
 )
 
@@ -66,8 +65,9 @@ func (l Limits) bodyOf(route route) int64 {
 
 type limiter struct {
 	Limits
-	requests, heavy chan struct{}
-	bytes           *semaphore.Weighted
+	requests              chan struct{}
+	reads, pages, exports pool
+	bytes                 *semaphore.Weighted
 
 	mu     sync.Mutex
 	tokens map[string]*tokenUse // only tokens that have authenticated
@@ -80,7 +80,7 @@ type tokenUse struct {
 
 func newLimiter(l Limits) *limiter {
 	return &limiter{
-		Limits: l, requests: make(chan struct{}, l.Requests), heavy: make(chan struct{}, heavyRequests),
+		Limits: l, requests: make(chan struct{}, l.Requests), reads: make(pool, 8), pages: make(pool, 8), exports: make(pool, 2),
 		bytes: semaphore.NewWeighted(bodiesHeld * max(l.Body, smallBody)), tokens: map[string]*tokenUse{},
 	}
 }
@@ -122,14 +122,17 @@ func (l *limiter) enterAs(token string) (leave func(), err error) {
 	}, nil
 }
 
-func (l *limiter) enterHeavy(ctx context.Context) (leave func(), err error) {
+// A pool has a few places, for which a request waits briefly.
+type pool chan struct{}
+
+func (p pool) enter(ctx context.Context) (leave func(), err error) {
 	select {
-	case l.heavy <- struct{}{}:
-		return func() { <-l.heavy }, nil
+	case p <- struct{}{}:
+		return func() { <-p }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	case <-time.After(heavyWait):
-		return nil, busy("the server has too many large reads in progress")
+	case <-time.After(poolWait):
+		return nil, busy("the server has too many requests of this kind in progress")
 	}
 }
 

@@ -242,9 +242,8 @@ paths:
       operationId: export
       summary: Record an export and stream its bundle
       description: >-
-        Payloads other than none, and a subject, need the role read-payloads. A failure
-        after the first byte cuts the connection.
-      x-role: read
+        A failure after the first byte cuts the connection.
+      x-role: read-payloads
       requestBody: {$ref: '#/components/requestBodies/Export'}
       responses:
         '200': {$ref: '#/components/responses/Bundle'}

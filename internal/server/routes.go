@@ -39,13 +39,14 @@ type route struct {
 	fresh bool
 	// large routes take a body up to Limits.Body, and not only a small one.
 	large bool
-	// heavy routes may hold a large payload or proof, so few run at once.
-	heavy  bool
+	// pool is set where a request may hold much, so that few run at once.
+	pool   pool
 	handle func(*call) error
 }
 
 func (s *Server) routes() []route {
 	const write, read, payloads, admin = access.Write, access.Read, access.ReadPayloads, access.Administer
+	reads := s.limiter.reads
 	proof := []string{"proof", "since"}
 	return []route{
 		{pattern: "GET /healthz", credential: anyone, foreign: true, handle: s.live},
@@ -67,11 +68,12 @@ func (s *Server) routes() []route {
 			query: slices.Concat(api.FilterParameters, []string{"cursor"})},
 		{pattern: "GET /v1/rows/{seq}", role: read, fresh: true, query: proof, handle: s.row},
 		{pattern: "GET /v1/rows/{seq}/proof", role: read, fresh: true, handle: s.proveRow},
-		{pattern: "GET /v1/rows/{seq}/payload", role: payloads, fresh: true, heavy: true, query: []string{"raw"}, handle: s.payload},
-		{pattern: "GET /v1/session-proof", role: read, fresh: true, heavy: true, query: []string{"tenant", "session"}, handle: s.proveSession},
+		{pattern: "GET /v1/rows/{seq}/payload", role: payloads, fresh: true, pool: reads, query: []string{"raw"}, handle: s.payload},
+		{pattern: "GET /v1/session-proof", role: read, fresh: true, pool: reads, query: []string{"tenant", "session"}, handle: s.proveSession},
 		{pattern: "GET /v1/controls", role: read, fresh: true, query: append([]string{"tenant"}, proof...), handle: s.controls},
-		{pattern: "POST /v1/searches", role: payloads, heavy: true, handle: s.search},
-		//EXPORT
+		{pattern: "POST /v1/searches", role: payloads, pool: reads, handle: s.search},
+		// Even without payloads, a bundle lists approvals, which are read from them.
+		{pattern: "POST /v1/exports", role: payloads, fresh: true, pool: s.limiter.exports, handle: s.export},
 
 		{pattern: "POST /v1/erasures", role: admin, handle: s.erase},
 		{pattern: "POST /v1/erasures/plan", role: admin, handle: s.planErasure},
@@ -90,13 +92,17 @@ func (s *Server) routes() []route {
 		{pattern: "GET /tlog/checkpoint", role: read, whole: true, fresh: true, handle: s.checkpoint},
 		{pattern: "GET /tlog/tile/{tile...}", role: read, whole: true, handle: s.tile},
 
-		{pattern: "GET /v1/store/entries", role: read, whole: true, heavy: true, query: []string{"from"}, handle: s.storedEntries},
-		{pattern: "GET /v1/store/payloads", role: read, whole: true, heavy: true, query: []string{"from", "count"}, handle: s.storedPayloads},
+		{pattern: "GET /v1/store/entries", role: read, whole: true, pool: reads, query: []string{"from"}, handle: s.storedEntries},
+		{pattern: "GET /v1/store/payloads", role: read, whole: true, pool: reads, query: []string{"from", "count"}, handle: s.storedPayloads},
 		{pattern: "GET /v1/store/keys", role: read, whole: true, query: []string{"from", "count"}, handle: s.storedKeys},
 		{pattern: "GET /v1/store/documents", role: read, whole: true, query: []string{"prefix"}, handle: s.listDocuments},
 		{pattern: "GET /v1/store/documents/{name...}", role: read, whole: true, handle: s.document},
 
-		//VIEWER
+		// The viewer has its own sign-in, and reads through package access.
+		{pattern: "/ui/", credential: anyone, foreign: true, pool: s.limiter.pages, handle: func(c *call) error {
+			http.NewCrossOriginProtection().Handler(s.viewer).ServeHTTP(c.w, c.r)
+			return nil
+		}},
 		{pattern: "/", credential: anyone, foreign: true, handle: s.elsewhere},
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/access"
 	"github.com/ledgerctl/ledgerctl/internal/proxy"
 	"github.com/ledgerctl/ledgerctl/internal/recorder"
+	"github.com/ledgerctl/ledgerctl/internal/viewer"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -34,6 +35,12 @@ type Config struct {
 
 	// Jobs run in the one process that leads.
 	Jobs []Job
+
+	// Anchor, if set, gets the checkpoint vouched for before an export.
+	Anchor func(context.Context) error
+	// Trust is what the viewer's verdict is reached with. Without keys, the
+	// ledger is checked against its own, and the pages say so.
+	Trust chain.Options
 
 	// ShutdownDelay is how long the server goes on taking requests while it
 	// reports that it is not ready, so that a load balancer can turn away.
@@ -55,6 +62,7 @@ type Server struct {
 	limiter  *limiter
 	metrics  *metrics
 	recorder *recorder.Recorder // nil without upstreams
+	viewer   *viewer.Viewer
 	health   health
 	clear    bool // payloads are stored as text
 
@@ -82,7 +90,7 @@ func New(ctx context.Context, config Config) (*Server, error) {
 		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), mux: http.NewServeMux(),
 		limiter: newLimiter(config.Limits), stopping: make(chan struct{}),
 	}
-	s.metrics = newMetrics(s)
+	s.metrics, s.viewer = newMetrics(s), viewer.New(config.Ledger, tokens)
 	if len(config.Upstreams) > 0 {
 		s.recorder = s.newRecorder()
 	}
@@ -126,6 +134,7 @@ func (s *Server) Run(ctx context.Context, listener net.Listener, secure *tls.Con
 	scheduling, stopJobs := context.WithCancel(ctx)
 	var jobs sync.WaitGroup
 	jobs.Go(func() { s.schedule(scheduling) })
+	jobs.Go(func() { s.viewer.Run(scheduling, ledger.VerifyOptions{Options: s.config.Trust}) })
 
 	var err error
 	select {
