@@ -132,9 +132,15 @@ func (p *Player) lookUp(s *search) (found, spent *recording) {
 				if len(unused) == 0 {
 					spent = q.recordings[len(q.recordings)-1]
 				}
-				for _, r := range unused[:min(limit, len(unused))] {
+				tried := 0
+				for _, r := range unused {
 					if !r.used && s.allows(r.session) && (found == nil || r.betterThan(found)) {
 						found = r
+					}
+					if r.awaited() {
+						if tried++; tried == limit {
+							break
+						}
 					}
 				}
 			}
@@ -163,6 +169,8 @@ func (r *recording) betterThan(other *recording) bool {
 	switch {
 	case r.inOrder() != other.inOrder():
 		return r.inOrder()
+	case r.awaited() != other.awaited():
+		return r.awaited() // a changed request has taken the other's place
 	case r.session == other.session:
 		return r.position < other.position
 	}

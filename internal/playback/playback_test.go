@@ -129,6 +129,18 @@ func TestIdenticalRequestsReplayInOrder(t *testing.T) {
 	}
 }
 
+func TestAChangeAmongIdenticalRequests(t *testing.T) {
+	for sent, want := range map[string]string{"aX aa bb": "changed:1", "aX aa aa bb": "extra:1"} {
+		p := playerOf(t, Options{}, ok("s", "aa"), ok("s", "aa"), ok("s", "bb"))
+		for body := range strings.FieldsSeq(sent) {
+			send(p, "s", body)
+		}
+		if got := kinds(reportOf(t, p)); got != want {
+			t.Errorf("%s: %q", sent, got)
+		}
+	}
+}
+
 func TestOverlapLiftsTheOrder(t *testing.T) {
 	at := func(ms int) time.Time { return time.UnixMilli(int64(1000 + ms)) }
 	for secondStart, want := range map[int]string{5: "", 10: "moved:2"} {

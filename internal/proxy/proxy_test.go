@@ -64,6 +64,11 @@ func TestUpstreamsAndEnvironment(t *testing.T) {
 	if _, err := ParseUpstreams(nil); err == nil || !strings.Contains(err.Error(), "GOOGLE_GEMINI_BASE_URL") {
 		t.Errorf("a bad variable: %v", err)
 	}
+	for _, bad := range []string{"gemini=http://g.test:/v1", "gemini=http://:8080"} {
+		if _, err := ParseUpstreams([]string{bad}); !errors.Is(err, fault.ErrRefused) {
+			t.Errorf("%s: %v", bad, err)
+		}
+	}
 	upstreams, err := ParseUpstreams([]string{"gemini=http://g.test", "My-LLM=http://m.test"})
 	if err != nil || upstreams["openai"] != "http://earlier.test/v1" || upstreams["anthropic"] != "https://api.anthropic.com" || upstreams["gemini"] != "http://g.test" {
 		t.Fatal(upstreams, err)

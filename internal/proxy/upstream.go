@@ -69,6 +69,10 @@ func (u Upstreams) set(name, base, source string) error {
 		// The value is not repeated: it may hold a credential.
 		return fault.Refused("%s must be a URL that begins with http:// or https://", source)
 	}
+	if parsed.Hostname() == "" || strings.HasSuffix(parsed.Host, ":") {
+		// Dialling would fill in this machine or the default port, which nobody chose.
+		return fault.Refused("%s has an empty host or port; is a variable in it unset?", source)
+	}
 	u[name] = base
 	return nil
 }
