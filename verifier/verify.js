@@ -31,7 +31,12 @@ const ledgerVerifier = (() => {
     }
   }
   /** No verdict can be given: bad usage, or input beyond this verifier. */
-  class Refusal extends Error {}
+  class Refusal extends Error {
+    constructor(message, kind) {
+      super(message);
+      this.kind = kind;
+    }
+  }
 
   function need(condition, kind, message) {
     if (!condition) throw new Failure(kind, message);
@@ -189,7 +194,7 @@ const ledgerVerifier = (() => {
 
   // ---- Entries
 
-  const isFlag = oneOf(true);
+  const isFlag = oneOf(true, false);
   const isRanges = (v) =>
     listOf((r) => Array.isArray(r) && r.length === 2 && r.every(isCount) && r[0] <= r[1])(v) &&
     v.every((r, i) => i === 0 || v[i - 1][1] < r[0]);
@@ -213,13 +218,10 @@ const ledgerVerifier = (() => {
     ['payload', (v) => isObject(v) && isText(v.codec) && isHash(v.digest) && isHash(v.stored) && isCount(v.dataKey ?? 0)],
   ]);
   const LASTING_FIELDS = ['auditRecordVersion', 'seq', 'prev', 'kind', 'keyId'];
-  const ADMINISTRATIVE = ['actor', 'reasonCode'];
   const REQUIRED = new Map([
-    ['genesis', ['origin', 'key', 'algorithm', 'sign']],
     ['call', ['tenantId', 'sessionId', 'turnId', 'seqWithinTurn', 'model', 'usage']],
     ['event', ['tenantId', 'sessionId', 'event', 'eventSeq']],
-    ['key', [...ADMINISTRATIVE, 'key', 'algorithm']],
-    ...fields('recovery policy hold restriction deferral release retention erasure export access', ADMINISTRATIVE),
+    ...fields('genesis key recovery policy hold restriction deferral release retention erasure export access', []),
   ]);
 
   const isRecord = (row) => row.kind === 'call' || row.kind === 'event';
@@ -229,15 +231,18 @@ const ledgerVerifier = (() => {
     need(bytes.length <= MAX_ENTRY, 'malformed', `${where} is too long for an entry`);
     const { row, sig, newSig, ...others } = parseCanonical(decodeText(bytes, where), where);
     const check = (condition, message) => need(condition, 'malformed', `${where} ${message}`);
-    check(isObject(row) && Object.keys(others).length === 0, 'is not an entry');
+    check(isObject(row), 'is not an entry');
     check([sig, newSig].every((s) => s === undefined || unbase64(s, 64)), 'has a signature that is not base64 of 64 bytes');
     for (const name of LASTING_FIELDS) check(FIELDS.get(name)(row[name]), `has no valid ${name}`);
-    const entry = { bytes, row, sig, newSig, newer: row.auditRecordVersion !== 1, unknown: [] };
+    const entry = { bytes, row, rowText: canonical(row), sig, newSig, newer: row.auditRecordVersion !== 1 };
+    entry.unknown = Object.keys(others).map((name) => `field ${quote(name)}`);
     if (entry.newer) return entry;
 
     for (const [name, value] of Object.entries(row)) {
-      if (FIELDS.has(name)) check(FIELDS.get(name)(value), `has an invalid ${name}`);
-      else entry.unknown.push(`field ${quote(name)}`);
+      const valid = FIELDS.get(name);
+      if (!valid) entry.unknown.push(`field ${quote(name)}`);
+      else if ((valid === isText && value === '') || (name === 'refers' && value === 0)) delete row[name]; // as good as absent
+      else check(valid(value), `has an invalid ${name}`);
     }
     if (!REQUIRED.has(row.kind)) entry.unknown.push(`kind ${quote(row.kind)}`);
     for (const name of ['recordedAt', ...(REQUIRED.get(row.kind) ?? [])]) check(name in row, `lacks ${name}`);
@@ -253,7 +258,7 @@ const ledgerVerifier = (() => {
   async function* hashed(entries) {
     const withHashes = (batch) =>
       Promise.all(batch.map(async (entry) => {
-        const [hash, leaf] = await Promise.all([sha256(utf8(canonical(entry.row))), sha256([0], entry.bytes)]);
+        const [hash, leaf] = await Promise.all([sha256(utf8(entry.rowText)), sha256([0], entry.bytes)]);
         return Object.assign(entry, { hash: hex(hash), leaf });
       }));
     let batch = [];
@@ -369,14 +374,14 @@ const ledgerVerifier = (() => {
 
     /** Covers the rows up to `end` with the hashes that stand in for them. */
     async skip(end, hashes) {
-      need(end >= this.size, 'proof', 'rows are repeated, out of order, or beyond the checkpoint');
+      need(end >= this.size, 'order', 'rows are repeated, out of order, or beyond the checkpoint');
       for (const hash of hashes) {
-        need(this.size < end, 'proof', `there are too many hashes for the rows before ${end}`);
+        need(this.size < end, 'order', `there are too many hashes for the rows before ${end}`);
         let width = 1;
         while (this.size % (2 * width) === 0 && this.size + 2 * width <= end) width *= 2;
         await this.push(hash, width);
       }
-      need(this.size === end, 'proof', `there are too few hashes for the rows before ${end}`);
+      need(this.size === end, 'order', `there are too few hashes for the rows before ${end}`);
     }
 
     async root() {
@@ -476,9 +481,9 @@ const ledgerVerifier = (() => {
       }
       await progress(batch.length);
     }
-    need(previous, 'proof', 'the evidence holds no rows');
+    need(previous, 'missing', 'the evidence holds no rows');
     await tree.skip(checkpoint.size, lastGap());
-    need(same(await tree.root(), checkpoint.root), 'proof', 'the rows are not those that the checkpoint was signed over');
+    need(same(await tree.root(), checkpoint.root), 'checkpoint', 'the rows are not those that the checkpoint was signed over');
     need(await signedBy(checkpoint, history.inForce), 'checkpoint', 'the checkpoint is not signed by the key in force');
     return history;
   }
@@ -497,8 +502,7 @@ const ledgerVerifier = (() => {
     need(header === PROOF_HEADER && encoded && isCount(index), 'malformed', 'the proof does not start with its header, extra and index lines');
     const json = decodeText(encoded, "the proof's extra");
     const extra = parseJSON(json, "the proof's extra");
-    need(isObject(extra) && isCount(extra.version), 'malformed', "the proof's extra has no version");
-    if (extra.version !== 1) throw new Refusal(`newer format: the proof is of version ${extra.version}`);
+    need(isObject(extra) && extra.version === 1, 'malformed', 'the proof is not of version 1');
 
     const { parts, anchors, count } = extra;
     const shaped = listOf(isObject)(parts) && parts.length > 0 && listOf(isObject)(anchors ?? []) && isObject(count ?? {});
@@ -525,9 +529,9 @@ const ledgerVerifier = (() => {
     history.checkTrust(trusted, checkpoint.origin);
 
     const last = proven.at(-1);
-    need(last?.row.seq === index, 'proof', `the proof is for row ${index}, but does not end with it`);
+    need(last?.row.seq === index, 'missing', `the proof is for row ${index}, but does not end with it`);
     const end = await climb(last.leaf, index, checkpoint.size - 1, path);
-    need(end && same(end.root, checkpoint.root), 'proof', `the path does not lead from row ${index} to the checkpoint`);
+    need(end && same(end.root, checkpoint.root), 'checkpoint', `the path does not lead from row ${index} to the checkpoint`);
 
     const rows = proven.map((entry) => entry.row);
     const found = { history, checkpoint, rows: rows.length, notChecked: ['The rest of the ledger, and the content of any prompt or answer.'] };
@@ -536,8 +540,9 @@ const ledgerVerifier = (() => {
       need(isText(tenantId) && isText(sessionId) && isCount(count.rows), 'malformed', "the session's count is malformed");
       const message = { root: checkpoint.rootText, rows: count.rows, sessionId, size: checkpoint.size, tenantId };
       need(await history.inForce.attests('count', message, sig), 'signature', "the session's count does not match its signature");
-      const whole = rows.length === count.rows && rows.every((row, i) => row.tenantId === tenantId && row.sessionId === sessionId && row.sessionSeq === i);
-      need(whole, 'incomplete', `the session has ${plural(count.rows, 'row')}, and the proof does not hold exactly those`);
+      const stray = rows.find((row, i) => row.tenantId !== tenantId || row.sessionId !== sessionId || row.sessionSeq !== i);
+      need(!stray, 'counter', `row ${stray?.seq} is not the session's next row`);
+      need(rows.length === count.rows, 'missing', `the session has ${plural(count.rows, 'row')}, but the proof holds ${rows.length}`);
       return { ...found, kind: 'session', proven: [
         `Session ${quote(sessionId)} of tenant ${quote(tenantId)} is in the ledger, unchanged: ${plural(rows.length, 'row')}.`,
         "The ledger's key signed that the session had no other row at this checkpoint.",
@@ -546,12 +551,12 @@ const ledgerVerifier = (() => {
     const { kind, recordedAt, tenantId } = last.row;
     const recorded = `recorded at ${recordedAt}${tenantId ? ` for tenant ${quote(tenantId)}` : ''}`;
     if (kind === 'erasure') {
-      need(rows.every((row) => row.kind === 'erasure'), 'proof', 'the receipt holds a row that is not an erasure');
+      need(rows.every((row) => row.kind === 'erasure'), 'missing', 'the receipt holds a row that is not an erasure');
       const payloads = rows.reduce((sum, row) => sum + (row.count ?? 0), 0);
       found.notChecked.push('That the data is really gone from every copy. A receipt is a signed statement that it was erased.');
       return { ...found, kind: 'receipt', proven: [`The ledger holds an erasure of ${plural(payloads, 'payload')}, ${recorded}, ending at row ${index}.`] };
     }
-    need(rows.length === 1, 'proof', `the proof of row ${index} holds other rows too`);
+    need(rows.length === 1, 'missing', `the proof of row ${index} holds other rows too`);
     return { ...found, kind: 'proof', proven: [`Row ${index} is in the ledger, unchanged. It is of kind ${quote(kind)}, ${recorded}.`] };
   }
 
@@ -660,7 +665,7 @@ const ledgerVerifier = (() => {
     const text = decodeText(manifestBytes, 'manifest.json');
     need(text.endsWith('\n'), 'malformed', 'manifest.json is cut short');
     const manifest = parseCanonical(text.slice(0, -1), 'manifest.json');
-    if (manifest.version !== 1) throw new Refusal(`newer format: the bundle claims version ${quote(manifest.version)}`);
+    if (manifest.version !== 1) throw new Refusal(`newer format: the bundle claims version ${quote(manifest.version)}`, 'newer-format');
     for (const name of files.keys()) need(BUNDLE_FILES.includes(name), 'bundle', `${quote(name)} was added to the bundle`);
     need(isObject(manifest.files) && Object.keys(manifest.files).length === HASHED_FILES.length, 'bundle', 'the manifest does not list the files of a bundle');
     let total = 0;
@@ -828,7 +833,7 @@ const ledgerVerifier = (() => {
     const gaps = linesOf(content['proofs.jsonl'], 'proofs.jsonl');
     const nextGap = () => {
       const line = gaps.next().value;
-      need(line, 'proof', 'proofs.jsonl has too few lines');
+      need(line, 'order', 'proofs.jsonl has too few lines');
       return parseHashes(parseJSON(decodeText(line.bytes, line.where), line.where), line.where);
     };
     function* entries() {
@@ -838,7 +843,7 @@ const ledgerVerifier = (() => {
     const disclosure = new Disclosure(bundle, exported);
     const visit = (entry) => (run.add(entry), disclosure.add(entry));
     const history = await checkExcerpt(entries(), nextGap, checkpoint, visit, progress);
-    need(gaps.next().done, 'proof', 'proofs.jsonl has too many lines');
+    need(gaps.next().done, 'order', 'proofs.jsonl has too many lines');
     need(history.inForce.vkey === bundle.signer.vkey, 'signature', 'the manifest is not signed by the key in force');
     disclosure.finish();
     const anchors = parseJSON(decodeText(content['anchors.json'], 'anchors.json'), 'anchors.json');
@@ -1026,15 +1031,15 @@ const ledgerVerifier = (() => {
         need(!unsigned || unsigned.sig, 'signature', `row ${unsigned.row?.seq} has lost its signature`);
         await tree.push(entry.leaf);
         if (roots.has(tree.size)) roots.set(tree.size, await tree.root());
-        // An erasure is carried out before the checkpoint catches up, so the tail's rows count here.
-        if (row.auditRecordVersion === 1) rules.add(row);
-        if (row.seq >= checkpoint.size) rules.payloads.delete(row.seq);
+        // From a row of a later format on, the rules are unknown, and the verdict cannot be a pass.
+        if (row.seq < checkpoint.size && history.newerAt === null) rules.add(row);
         previous = entry;
       }
       await progress(batch.length);
     }
     need(!misplaced && tree.size >= checkpoint.size, 'missing', `row ${tree.size} is missing`);
     history.keys = history.keys.filter((step) => step.seq < checkpoint.size);
+    if (history.newerAt >= checkpoint.size) history.newerAt = null;
     await checkStoredPayloads(folder, rules);
     await checkDataKeys(folder, rules);
     need(same(roots.get(checkpoint.size), checkpoint.root), 'checkpoint', 'the rows are not those that the checkpoint was signed over');
@@ -1095,7 +1100,7 @@ const ledgerVerifier = (() => {
     try {
       const trusted = await parseTrustedKeys(keys);
       const { kind, history, checkpoint, rows, proven, notChecked, notes = [] } = await dispatch(evidence, { trusted, since, progress });
-      if (history.newerAt !== null) throw new Refusal(`newer format: row ${history.newerAt} needs a later verifier`);
+      if (history.newerAt !== null) throw new Refusal(`newer format: row ${history.newerAt} needs a later verifier`, 'newer-format');
       if (history.unknown.size > 0) notes.push(`Signed, but not known to this verifier: ${[...history.unknown].join(', ')}.`);
       notChecked.push(
         'Calls that were never recorded.',
@@ -1109,7 +1114,7 @@ const ledgerVerifier = (() => {
       };
     } catch (error) {
       if (error instanceof Failure) return { result: 'failed', class: error.kind, message: printable(error.message) };
-      if (error instanceof Refusal) return { result: 'refused', message: printable(error.message) };
+      if (error instanceof Refusal) return { result: 'refused', class: error.kind, message: printable(error.message) };
       throw error;
     }
   }
