@@ -1175,7 +1175,7 @@ async function main(args) {
 }
 
 if (typeof module === 'object') {
-  module.exports = ledgerVerifier;
+  module.exports = { verify: ledgerVerifier.verify, main };
   if (require.main === module) {
     process.exitCode = 3; // so that ending without a verdict can never read as success
     main(process.argv.slice(2)).then((code) => (process.exitCode = code));

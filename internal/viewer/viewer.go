@@ -72,6 +72,8 @@ var pages = map[string]func(*visit) error{
 	"GET /ui/rows/{seq}/{part}": (*visit).payloadPart,
 	"GET /ui/session":           (*visit).session,
 	"GET /ui/session/proof":     (*visit).sessionProof,
+	"GET /ui/export":            (*visit).exportForm,
+	"POST /ui/export":           (*visit).export,
 	"GET /ui/":                  func(*visit) error { return ledger.ErrNotFound },
 }
 
