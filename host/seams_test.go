@@ -264,7 +264,7 @@ func TestSameCodeRunsUnderReplay(t *testing.T) {
 	if got := converse(b, "second", question); !reflect.DeepEqual(got, want) || b.calls.Load() != 0 || b.Replayed() != nil {
 		t.Errorf("%d provider calls, %v\ngot  %q\nwant %q", b.calls.Load(), b.Replayed(), got, want)
 	}
-	if differences := must(runlog.CompareEvents(t.Context(), live.ledger, b.ledger, ledger.Filter{})); len(differences) > 0 {
+	if differences := must(runlog.CompareEvents(t.Context(), live.ledger, b.ledger, ledger.Filter{})).Differences; len(differences) > 0 {
 		t.Errorf("the rerun's events differ: %v", differences)
 	}
 

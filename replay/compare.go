@@ -29,8 +29,11 @@ type Comparison struct {
 	// reconstructed on one side and so was compared as a JSON value.
 	ByFingerprint int64 `json:"byFingerprint,omitempty"`
 	ByValue       int64 `json:"byValue,omitempty"`
+	// EventsByName counts the pairs of events of which only names and numbers
+	// were compared, since one side's content is withheld or was not retained.
+	EventsByName int64 `json:"eventsByName,omitempty"`
 	// RenamedTokens counts the scrubbing tokens that had to be renamed, one to
-	// one, for the calls to agree.
+	// one, for the calls and events to agree.
 	RenamedTokens int64 `json:"renamedTokens,omitempty"`
 	// A call with a withheld payload keeps its place, and only its row is compared.
 	Withheld      []Withheld `json:"withheld,omitempty"`
@@ -87,7 +90,7 @@ func Compare(ctx context.Context, first, second Source, filter ledger.Filter) (*
 		}
 	}
 	r := &c.result
-	r.Sessions, r.Diverged, r.RenamedTokens = int64(len(c.waiting)), int64(len(diverged)), c.renaming.renamed()
+	r.Sessions, r.Diverged = int64(len(c.waiting)), int64(len(diverged))
 	r.Withheld, r.OtherWithheld = c.withheld[0].list(), c.withheld[1].list()
 	for _, pair := range found {
 		d, err := c.explain(ctx, pair.DivergenceError)
@@ -100,8 +103,9 @@ func Compare(ctx context.Context, first, second Source, filter ledger.Filter) (*
 	if err != nil {
 		return nil, err
 	}
-	r.DivergedInEvents = int64(len(events))
-	for _, difference := range events[:min(len(events), maxDivergences)] {
+	r.DivergedInEvents, r.EventsByName = int64(len(events.Differences)), events.ByName
+	r.RenamedTokens = c.renaming.renamed(events.Renamed)
+	for _, difference := range events.Differences[:min(len(events.Differences), maxDivergences)] {
 		r.Divergences = append(r.Divergences, eventDivergence(difference))
 	}
 	if len(r.Divergences) > 0 {

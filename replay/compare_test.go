@@ -246,3 +246,20 @@ func BenchmarkCompare(b *testing.B) {
 		b.ReportMetric(1/large, "calls/s")
 	}
 }
+
+func TestComparisonSaysHowFarItLookedAtEvents(t *testing.T) {
+	noted := func(settings ledger.Settings, address string) *ledger.Ledger {
+		l := ledgerHolding(t, settings, scripted("hello"))
+		if _, err := l.Append(t.Context(), ledger.Event{SessionID: "s", Name: "mailed", Content: fmt.Appendf(nil, `{"to":%q}`, address)}); err != nil {
+			t.Fatal(err)
+		}
+		return l
+	}
+	pii, none := ledger.Settings{Scrub: chain.ScrubPII}, ledger.Settings{Payloads: chain.PayloadsNone}
+	if got, c := compared(t, noted(pii, "kim@example.com"), noted(pii, "lee@example.com")); got != "equal" || c.RenamedTokens != 1 || c.EventsByName != 0 {
+		t.Errorf("scrubbed: %s, %+v", got, c)
+	}
+	if got, c := compared(t, noted(none, "here"), noted(none, "there")); got != "equal" || c.EventsByName != 1 {
+		t.Errorf("not retained: %s, %+v", got, c)
+	}
+}

@@ -104,11 +104,13 @@ func (r *renaming) settle(matched bool) {
 	r.tentative = r.tentative[:0]
 }
 
-func (r *renaming) renamed() (n int64) {
+// renamed counts want's tokens that have another name, here or in events.
+func (r *renaming) renamed(inEvents map[string]bool) int64 {
+	n := len(inEvents)
 	for got, want := range r.wantOf {
-		if got != want {
+		if got != want && !inEvents[want] {
 			n++
 		}
 	}
-	return n
+	return int64(n)
 }

@@ -257,6 +257,9 @@ func (r replayReport) print(w io.Writer) {
 	if c.ByValue > 0 {
 		fmt.Fprintf(w, "  %s compared as JSON values, since one side's bytes were reconstructed\n", plural(c.ByValue, "call"))
 	}
+	if c.EventsByName > 0 {
+		fmt.Fprintf(w, "  %s compared by name alone, since the content is withheld or was not kept\n", plural(c.EventsByName, "event"))
+	}
 	for _, withheld := range c.Withheld {
 		fmt.Fprintf(w, "  not compared: %s of %s\n", withheld, r.name)
 	}

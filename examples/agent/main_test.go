@@ -71,8 +71,8 @@ func TestRecordsThenReplays(t *testing.T) {
 		t.Errorf("audit: %+v, %v", report, err)
 	}
 	for other, want := range map[string]int{"rerun": 0, "denied": 1} {
-		if differences, err := runlog.CompareEvents(t.Context(), readers["recorded"], readers[other], ledger.Filter{}); len(differences) != want || err != nil {
-			t.Errorf("against %s: %v, %v", other, differences, err)
+		if c, err := runlog.CompareEvents(t.Context(), readers["recorded"], readers[other], ledger.Filter{}); err != nil || len(c.Differences) != want {
+			t.Errorf("against %s: %v, %v", other, c, err)
 		}
 	}
 }

@@ -77,8 +77,8 @@ func (s RunStatus) violation() Violation {
 	return Violation{Rule: RuleRun, Seq: s.Seq, Tenant: s.Tenant, Session: s.Session, Detail: term.Line(s.Detail)}
 }
 
-// WriteText prints the counts and each violation. It prints nothing for a
-// ledger with no run and no call to audit.
+// WriteText prints the counts and each violation, indented under a ledger's
+// heading. It prints nothing for one with no run and no call to audit.
 func (r *Report) WriteText(w io.Writer) {
 	if len(r.Runs) > 0 {
 		counts, unfinished := map[Status]int{}, 0
@@ -99,12 +99,12 @@ func (r *Report) WriteText(w io.Writer) {
 				parts = append(parts, fmt.Sprintf("%d %s and so not replayed", counts[status], status))
 			}
 		}
-		fmt.Fprintf(w, "runs: %s\n", strings.Join(parts, ", "))
+		fmt.Fprintf(w, "  runs: %s\n", strings.Join(parts, ", "))
 	}
 	if r.AuditedCalls > 0 {
-		fmt.Fprintf(w, "calls audited against the turn rules: %d\n", r.AuditedCalls)
+		fmt.Fprintf(w, "  calls audited against the turn rules: %d\n", r.AuditedCalls)
 	}
 	for _, v := range r.Violations {
-		fmt.Fprintf(w, "broken rule: %s\n", v)
+		fmt.Fprintf(w, "  broken rule: %s\n", v)
 	}
 }

@@ -29,11 +29,20 @@ type Difference struct {
 // String is one line that is safe to print.
 func (d Difference) String() string { return fmt.Sprintf("session %q: %s", d.Session, d.Detail) }
 
-// CompareEvents returns the first difference in each pair of sessions. Sessions
+// A Comparison is what [CompareEvents] found, and how far it could look.
+type Comparison struct {
+	Differences []Difference
+	// ByName counts the pairs of events that had no content on one side.
+	ByName int64
+	// Renamed holds the first ledger's tokens that stood opposite another.
+	Renamed map[string]bool
+}
+
+// CompareEvents finds the first difference in each pair of sessions. Sessions
 // pair by id, and those left over in the order in which they began. Clock
 // times, run ids, key order and the names of scrubbing tokens are ignored. Of an
 // event whose content is erased or was not retained, only the name is compared.
-func CompareEvents(ctx context.Context, a, b Source, filter ledger.Filter) ([]Difference, error) {
+func CompareEvents(ctx context.Context, a, b Source, filter ledger.Filter) (*Comparison, error) {
 	filter = ledger.Filter{Tenant: filter.Tenant, Session: filter.Session, Kind: chain.KindEvent}
 	ours, err := eventSessions(ctx, a, filter)
 	if err != nil {
@@ -43,7 +52,7 @@ func CompareEvents(ctx context.Context, a, b Source, filter ledger.Filter) ([]Di
 	if err != nil {
 		return nil, err
 	}
-	var differences []Difference
+	c := &Comparison{Renamed: map[string]bool{}}
 	for _, pair := range pairSessions(ours, theirs) {
 		first, err := FromEntries(ctx, a, pair[0])
 		if err != nil {
@@ -53,11 +62,11 @@ func CompareEvents(ctx context.Context, a, b Source, filter ledger.Filter) ([]Di
 		if err != nil {
 			return nil, err
 		}
-		if d := firstDifference(first, second); d != nil {
-			differences = append(differences, *d)
+		if d := c.firstDifference(first, second); d != nil {
+			c.Differences = append(c.Differences, *d)
 		}
 	}
-	return differences, nil
+	return c, nil
 }
 
 type sessions struct {
@@ -111,7 +120,7 @@ func (s *step) String() string {
 	return fmt.Sprintf("%s %d (row %d)", term.Line(s.entry.Event), s.entry.EventSeq, s.entry.Seq)
 }
 
-func firstDifference(a, b *Run) *Difference {
+func (c *Comparison) firstDifference(a, b *Run) *Difference {
 	unmatched := map[eventID]*step{}
 	for _, s := range b.steps {
 		unmatched[s.identity()] = s
@@ -130,6 +139,7 @@ func firstDifference(a, b *Run) *Difference {
 			return d
 		}
 		if !s.retained() || !other.retained() {
+			c.ByName++
 			continue
 		}
 		if d.Content = bytediff.First(ourTokens.rename(s.essence()), theirTokens.rename(other.essence())); d.Content != nil {
@@ -142,6 +152,11 @@ func firstDifference(a, b *Run) *Difference {
 		if unmatched[s.identity()] != nil {
 			return &Difference{Tenant: b.Tenant, Session: b.Session, OtherSeq: s.entry.Seq,
 				Detail: fmt.Sprintf("event %s is only in the other ledger", s)}
+		}
+	}
+	for token, number := range ourTokens {
+		if theirTokens[token] != number {
+			c.Renamed[token] = true
 		}
 	}
 	return nil

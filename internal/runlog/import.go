@@ -107,6 +107,8 @@ type importer struct {
 	records []ledger.Record
 	lines   []int // of each record
 
+	contextErasedBy int64 // the row that erased the earlier import's context, or 0
+
 	context  run.Context
 	attempts int64        // in this turn
 	open     *ledger.Call // the request that has no outcome yet
@@ -158,11 +160,20 @@ func (im *importer) addLine(ctx context.Context, scrubber redact.Scrubber, guard
 	if line.Margin != (platonic.Margin{}) {
 		event.Metadata = compactJSON(line.Margin)
 	}
-	if err := im.keepEarlierForm(ctx, &event); err != nil {
+	earlier := im.earlier[eventID{event.Name, event.Number}]
+	erasedBy, err := im.keepEarlierForm(ctx, &event, earlier)
+	if err != nil {
 		return err
+	}
+	if _, built := line.Record.Event.(run.ContextBuilt); built {
+		im.contextErasedBy = erasedBy
 	}
 	im.records, im.lines = append(im.records, event), append(im.lines, line.Number)
 	if call := im.track(line.Record, event.OccurredAt); call != nil {
+		// A call row that comes after the erasure must not bring the context back.
+		if im.contextErasedBy > 0 && (earlier == nil || earlier.Seq > im.contextErasedBy) {
+			call.Request = ledger.Request{}
+		}
 		im.records, im.lines = append(im.records, *call), append(im.lines, line.Number)
 	}
 	return nil
@@ -170,20 +181,22 @@ func (im *importer) addLine(ctx context.Context, scrubber redact.Scrubber, guard
 
 // keepEarlierForm stops what is no part of an event from making it conflict
 // with itself: the file's line ends, and whether its time had come yet.
-func (im *importer) keepEarlierForm(ctx context.Context, event *ledger.Event) error {
-	earlier := im.earlier[eventID{event.Name, event.Number}]
+func (im *importer) keepEarlierForm(ctx context.Context, event *ledger.Event, earlier *chain.Entry) (erasedBy int64, err error) {
 	if earlier == nil {
-		return nil
+		return 0, nil
 	}
 	event.OccurredAt = earlier.OccurredAt
 	payload, err := im.ledger.Payload(ctx, earlier)
-	if _, withheld := errors.AsType[*ledger.WithheldError](err); withheld {
-		return nil
+	if withheld, ok := errors.AsType[*ledger.WithheldError](err); ok {
+		if withheld.Erased {
+			erasedBy = withheld.By
+		}
+		return erasedBy, nil
 	}
 	if payload != nil {
 		event.Metadata = payload.Metadata
 	}
-	return err
+	return 0, err
 }
 
 // rowTime is zero for a time that a row cannot claim. The format allows any

@@ -138,6 +138,7 @@ func newReplayer(tenant, session string) *replayer {
 func (p *replayer) add(s *step) {
 	p.status.Events++
 	switch {
+	case p.status.Status == Broken: // withholding a later event mends nothing
 	case s.withheld != nil && s.withheld.Erased:
 		p.stop(Erased, s.withheld.By)
 	case s.withheld != nil && p.status.Status != Erased:

@@ -93,6 +93,14 @@ func (r *Run) Err() error {
 	return nil
 }
 
+// Subject is the person whom the run's first event names, if it can be read.
+func (r *Run) Subject() string {
+	if i := slices.IndexFunc(r.steps, (*step).ofRun); i >= 0 {
+		return r.steps[i].payload.Subject
+	}
+	return ""
+}
+
 // State is the state after the last event that could be applied.
 func (r *Run) State() *run.State { return r.state }
 

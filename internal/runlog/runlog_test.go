@@ -321,15 +321,47 @@ func TestCompareEvents(t *testing.T) {
 		"is run_failed 36":                 strings.Replace(personal, `"run_finished"`, `"run_failed","reason":""`, 1),
 		"is missing from the other ledger": firstLines(3),
 	} {
-		differences, err := CompareEvents(t.Context(), ours, ledgerOf(t, settings, text), ledger.Filter{})
+		c, err := CompareEvents(t.Context(), ours, ledgerOf(t, settings, text), ledger.Filter{})
 		check(t, err)
-		if got := fmt.Sprint(differences); len(differences) != min(len(want), 1) || !strings.Contains(got, want) {
+		if got := fmt.Sprint(c.Differences); len(c.Differences) != min(len(want), 1) || !strings.Contains(got, want) {
 			t.Errorf("got %s, want %q", got, want)
 		}
 	}
-	differences, err := CompareEvents(t.Context(), runtest.Ledger(t, settings), ours, ledger.Filter{})
-	if err != nil || !strings.Contains(fmt.Sprint(differences), "is only in the other ledger") {
-		t.Errorf("against an empty ledger: %v, %v", differences, err)
+	c, err := CompareEvents(t.Context(), runtest.Ledger(t, settings), ours, ledger.Filter{})
+	check(t, err)
+	if !strings.Contains(fmt.Sprint(c.Differences), "is only in the other ledger") {
+		t.Errorf("against an empty ledger: %v", c.Differences)
+	}
+}
+
+func TestLongerFileDoesNotBringBackAnErasedContext(t *testing.T) {
+	l := ledgerOf(t, ledger.Settings{}, firstLines(3)) // up to the first request
+	_, err := l.Erase(t.Context(), ledger.Scope{Subject: "user-1"}, operator)
+	check(t, err)
+	importText(t, l, sample)
+	payload, err := l.Payload(t.Context(), runtest.Rows(t, l, chain.KindCall)[0])
+	check(t, err)
+	if len(payload.Request.Body) > 0 {
+		t.Errorf("the erased context is back: %s", payload.Request.Body)
+	}
+	if again := importText(t, l, sample); again.Events+again.Calls > 0 {
+		t.Errorf("a third import: %+v", again)
+	}
+}
+
+func TestWithholdingALaterEventHidesNoBrokenRule(t *testing.T) {
+	ctx, l := t.Context(), runtest.Ledger(t, ledger.Settings{})
+	_, err := l.AppendAll(ctx,
+		ledger.Event{SessionID: "r", Name: "run_started", Content: []byte(`{"agent_id":"a"}`)},
+		ledger.Event{SessionID: "r", Name: "tool_started", Number: 1, Content: []byte(`{"call_id":"unapproved"}`)},
+		ledger.Event{SessionID: "r", Name: "run_failed", Number: 2, Content: []byte(`{"reason":""}`), Subject: "user-1"})
+	check(t, err)
+	_, err = l.Erase(ctx, ledger.Scope{Subject: "user-1"}, operator)
+	check(t, err)
+	report, err := Audit(ctx, l, ledger.Filter{})
+	check(t, err)
+	if len(report.Violations) != 1 || report.Violations[0].Seq != 2 {
+		t.Errorf("got %+v", report)
 	}
 }
 
