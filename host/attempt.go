@@ -94,8 +94,12 @@ func (a *attempt) run(ctx context.Context, earlier int) (_ *Result, err error) {
 	}
 
 	stream := &stream{call: a.call, chunk: Chunk{Model: row.Model, MessageID: row.MessageID, Attempt: earlier}}
+	key := ""
+	if a.call.Cache && s.host.cache != nil {
+		key = cacheKey(s.id, a.request)
+	}
 	began := time.Now()
-	got := a.ask(ctx, recorded, stream)
+	got := a.ask(ctx, recorded, key, stream)
 	row.LatencyMs = new(time.Since(began).Milliseconds())
 
 	// The call was made, so its row is written even if the caller has gone.
@@ -104,6 +108,9 @@ func (a *attempt) run(ctx context.Context, earlier int) (_ *Result, err error) {
 		return nil, unrecorded{fmt.Errorf("recording the call to %s: %w", row.Model, err)}
 	}
 	if got.err == nil {
+		if key != "" && !got.cacheHit && !stream.halted {
+			s.host.cache.put(key, ack.Seq, got.response, stream.chunks())
+		}
 		return &Result{
 			Response: got.response, Route: a.request.Route, Model: row.Model, Text: stream.text.String(), Shown: stream.shown.String(),
 			Halted: stream.halted, CacheHit: got.cacheHit, Seq: ack.Seq,
@@ -154,26 +161,20 @@ func (a *attempt) recordFailure(ctx context.Context, step uint32, failure error)
 }
 
 // ask gets the answer from the recording, the cache or the provider.
-func (a *attempt) ask(ctx context.Context, recorded *recordedCall, stream *stream) answer {
+func (a *attempt) ask(ctx context.Context, recorded *recordedCall, key string, stream *stream) answer {
 	h := a.turn.session.host
-	got, key := answer{outcome: chain.OutcomeOK}, ""
-	if a.call.Cache && h.cache != nil {
-		key = cacheKey(a.turn.session.id, a.request)
-	}
+	got := answer{outcome: chain.OutcomeOK}
 	if recorded != nil {
 		got = recorded.answer
 		stream.feed(recorded.chunks)
 		stream.halted = stream.halted || recorded.halted
-	} else if hit := h.cache.get(key); hit != nil {
+	} else if hit := h.cache.get(ctx, key); hit != nil {
 		got.response, got.cacheHit = hit.response(), true
 		stream.feed(hit.chunks)
 	} else {
 		got.response, got.err = h.config.Providers[a.request.Route](ctx, a.request, stream.write)
 		if got.err == nil && got.response.HTTPStatus >= 400 {
 			got.err = fmt.Errorf("HTTP status %d", got.response.HTTPStatus)
-		}
-		if got.err == nil && !stream.halted && key != "" {
-			h.cache.put(key, got.response, stream.chunks())
 		}
 	}
 	switch {

@@ -3,30 +3,40 @@ package host
 import (
 	"bytes"
 	"container/list"
+	"context"
 	"fmt"
 	"sync"
 
+	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/fingerprint"
+	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
 // A cache keeps whole, successful answers, and drops the least recently used.
+// It gives an answer only while the row that recorded it may be read.
 type cache struct {
+	ledger *ledger.Ledger
+
 	mu     sync.Mutex
 	free   int // bytes
 	recent list.List
 	byKey  map[string]*list.Element
+	unseen int64 // the first row that sweep has not looked at
 }
 
 type cached struct {
 	key         string
 	size        int
+	seq         int64 // of the row that recorded it
 	body        []byte
 	status      int
 	servedModel string
 	chunks      []string
 }
 
-func newCache(size int) *cache { return &cache{free: size, byKey: map[string]*list.Element{}} }
+func newCache(l *ledger.Ledger, size int) *cache {
+	return &cache{ledger: l, free: size, byKey: map[string]*list.Element{}}
+}
 
 // cacheKey keeps one person's answers from reaching another, and from being
 // stored under a data key that their erasure would not destroy.
@@ -40,12 +50,28 @@ func (c *cached) response() Response {
 	return Response{Body: bytes.Clone(c.body), HTTPStatus: c.status, ServedModel: c.servedModel}
 }
 
-func (c *cache) get(key string) *cached {
-	if key == "" {
+// get returns nil for an empty key, and wherever the ledger cannot vouch for
+// the answer: asking the provider is always safe.
+func (c *cache) get(ctx context.Context, key string) *cached {
+	if c == nil {
 		return nil
+	}
+	hit := c.find(ctx, key)
+	if hit == nil || c.readable(ctx, hit.seq) {
+		return hit
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if element := c.byKey[key]; element != nil {
+		c.remove(element)
+	}
+	return nil
+}
+
+func (c *cache) find(ctx context.Context, key string) *cached {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.sweep(ctx)
 	element := c.byKey[key]
 	if element == nil {
 		return nil
@@ -54,9 +80,31 @@ func (c *cache) get(key string) *cached {
 	return element.Value.(*cached)
 }
 
-func (c *cache) put(key string, response Response, chunks []string) {
+func (c *cache) readable(ctx context.Context, seq int64) bool {
+	e, err := c.ledger.Entry(ctx, seq)
+	if err != nil {
+		return false
+	}
+	standing, err := c.ledger.Standing(ctx, &e.Row)
+	return err == nil && standing.ErasedBy == 0 && standing.RestrictedBy == 0
+}
+
+// sweep empties the cache after any erasure, so that erased text does not stay
+// in memory until it happens to be asked for.
+func (c *cache) sweep(ctx context.Context) {
+	for e, err := range c.ledger.ControlRows(ctx, c.unseen) {
+		if err != nil {
+			return // the next call tries again
+		}
+		for c.unseen = e.Seq + 1; e.Kind == chain.KindErasure && c.recent.Len() > 0; {
+			c.remove(c.recent.Back())
+		}
+	}
+}
+
+func (c *cache) put(key string, seq int64, response Response, chunks []string) {
 	const entryOverhead, chunkOverhead = 256, 16
-	entry := &cached{key, entryOverhead + len(key) + len(response.Body), bytes.Clone(response.Body), response.HTTPStatus, response.ServedModel, chunks}
+	entry := &cached{key, entryOverhead + len(key) + len(response.Body), seq, bytes.Clone(response.Body), response.HTTPStatus, response.ServedModel, chunks}
 	for _, chunk := range chunks {
 		entry.size += chunkOverhead + len(chunk)
 	}
@@ -67,8 +115,12 @@ func (c *cache) put(key string, response Response, chunks []string) {
 	}
 	c.byKey[key], c.free = c.recent.PushFront(entry), c.free-entry.size
 	for c.free < 0 {
-		oldest := c.recent.Remove(c.recent.Back()).(*cached)
-		delete(c.byKey, oldest.key)
-		c.free += oldest.size
+		c.remove(c.recent.Back())
 	}
+}
+
+func (c *cache) remove(element *list.Element) {
+	entry := c.recent.Remove(element).(*cached)
+	delete(c.byKey, entry.key)
+	c.free += entry.size
 }

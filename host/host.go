@@ -9,13 +9,10 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
-	"github.com/ledgerctl/ledgerctl/chain"
-	"github.com/ledgerctl/ledgerctl/internal/platonic"
 	"github.com/ledgerctl/ledgerctl/internal/runlog"
 	"github.com/ledgerctl/ledgerctl/ledger"
 	"github.com/ledgerctl/ledgerctl/replay/run"
@@ -71,7 +68,7 @@ func Open(ctx context.Context, l *ledger.Ledger, config Config) (*Host, error) {
 			return nil, fmt.Errorf("reading the recording: %w", err)
 		}
 	} else if config.CacheBytes > 0 {
-		h.cache = newCache(config.CacheBytes)
+		h.cache = newCache(l, config.CacheBytes)
 	}
 	if err := h.failAbandonedRuns(ctx); err != nil {
 		return nil, fmt.Errorf("ending the runs of a recorder that died: %w", err)
@@ -98,62 +95,6 @@ func (h *Host) mark() string {
 		return runlog.RecorderMark
 	}
 	return runlog.RecorderMark + ":" + h.config.Instance
-}
-
-const abandoned = "the recorder stopped before the run ended"
-
-// failAbandonedRuns leaves alone what it cannot know to be dead: imported runs,
-// and those of other instances and other writers.
-func (h *Host) failAbandonedRuns(ctx context.Context) error {
-	var marked []Identity
-	unfinished, mark := map[Identity]bool{}, h.mark()
-	for e, err := range h.ledger.Rows(ctx, ledger.Filter{Kind: chain.KindEvent}) {
-		if err != nil {
-			return err
-		}
-		switch id := (Identity{ID: e.SessionID, Tenant: e.TenantID}); e.Event {
-		case mark:
-			marked, unfinished[id] = append(marked, id), true
-		case run.Finished{}.Name(), run.Failed{}.Name():
-			delete(unfinished, id)
-		}
-	}
-	for _, id := range marked {
-		if unfinished[id] {
-			if err := h.failRun(ctx, id); err != nil {
-				return fmt.Errorf("run %q: %w", id.ID, err)
-			}
-		}
-	}
-	return nil
-}
-
-func (h *Host) failRun(ctx context.Context, id Identity) error {
-	stored, err := runlog.Load(ctx, h.ledger, id.Tenant, id.ID)
-	if err != nil {
-		return err
-	}
-	if stored.Events == 0 || stored.Status != runlog.Valid && stored.Status != runlog.NotRetained {
-		return nil
-	}
-	var ending []run.Event
-	if grant, active := stored.State().Grant(); active {
-		ending = append(ending, run.CredentialRevoked(grant))
-	}
-	var records []ledger.Record
-	for i, event := range append(ending, run.Failed{Reason: abandoned}) {
-		record := newRecord(cmp.Or(stored.State().RunID(), id.ID), uint64(stored.Events+i), event)
-		line, err := platonic.Encode(record)
-		if err != nil {
-			return err
-		}
-		records = append(records, id.runEvent(record, line))
-	}
-	if _, err := h.ledger.AppendAll(ctx, records...); err != nil {
-		return err
-	}
-	h.recovered = append(h.recovered, id)
-	return nil
 }
 
 func newRecord(runID string, seq uint64, event run.Event) run.Record {

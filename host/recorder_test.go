@@ -182,7 +182,7 @@ func TestReopeningFailsAbandonedRuns(t *testing.T) {
 
 	l = must(ledger.Open(ctx, ledger.Dir(dir), options))
 	defer func() { _ = l.Close() }()
-	for _, want := range []string{"[{waiting default } {lending default }]", "[]"} {
+	for _, want := range []string{"[{waiting default user-waiting} {lending default user-lending}]", "[]"} {
 		if got := fmt.Sprint(must(host.Open(ctx, l, host.Config{})).Recovered()); got != want {
 			t.Errorf("recovered %s, want %s", got, want)
 		}

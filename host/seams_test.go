@@ -285,3 +285,46 @@ func TestSameCodeRunsUnderReplay(t *testing.T) {
 		}
 	}
 }
+
+func TestHaltedSynthesizeStaysTheResultAfterARestart(t *testing.T) {
+	for _, payloads := range []string{chain.PayloadsSealed, chain.PayloadsNone} {
+		ctx, b := t.Context(), newBench(t, runtest.Ledger(t, ledger.Settings{Payloads: payloads}), host.Config{})
+		must(b.turn("s").Synthesize(ctx, observed("so |STOP", new([]string))))
+		wantRefused(b.turn("s").Synthesize(ctx, say("again")))(t)
+	}
+
+	b := newBench(t, runtest.Ledger(t, ledger.Settings{}), host.Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	call := say("a|b")
+	call.Show = func(host.Chunk) { cancel() }
+	if _, err := b.turn("s").Synthesize(ctx, call); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+	must(b.turn("s").Synthesize(t.Context(), say("a cancelled call gave no result")))
+}
+
+func TestCacheGivesNothingErasedOrRestricted(t *testing.T) {
+	ctx, b := t.Context(), newBench(t, runtest.Ledger(t, ledger.Settings{}), host.Config{CacheBytes: 1 << 20})
+	wantHit := func(subject string, want bool) {
+		t.Helper()
+		call := say("hi")
+		call.Cache = true
+		if got := must(must(b.Session(ctx, host.Identity{ID: subject, Subject: subject}, home)).Turn("t").Utility(ctx, call)); got.CacheHit != want {
+			t.Errorf("a hit for %s: %v, want %v", subject, got.CacheHit, want)
+		}
+	}
+	why := ledger.Reason{Actor: "op", Text: "asked"}
+	for _, subject := range []string{"erased", "restricted", "other"} {
+		wantHit(subject, false)
+		wantHit(subject, true)
+	}
+	must(b.ledger.Restrict(ctx, ledger.Scope{Subject: "restricted"}, why))
+	wantHit("restricted", false)
+	wantHit("restricted", false)
+	wantHit("other", true)
+	must(b.ledger.Erase(ctx, ledger.Scope{Subject: "erased"}, why))
+	wantHit("other", false) // the whole cache went
+	wantHit("erased", false)
+	wantHit("other", true)
+}

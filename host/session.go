@@ -94,10 +94,31 @@ func (s *Session) resume(ctx context.Context) error {
 		t := s.Turn(e.TurnID)
 		t.attempts, t.rank = max(t.attempts, e.SeqWithinTurn+1), max(t.rank, turns.Rank(e.StageID))
 		if turns.Synthesizes(&e.Row) {
-			t.messageID, t.synthesized = e.MessageID, t.synthesized || e.Outcome == chain.OutcomeOK
+			result, err := s.gaveResult(ctx, e)
+			if err != nil {
+				return err
+			}
+			t.messageID, t.synthesized = e.MessageID, t.synthesized || result
 		}
 	}
 	return nil
+}
+
+// gaveResult reports whether an attempt gave its caller a result, as one that
+// an observer halted does. Only the payload tells that from a cancellation, so
+// without it the turn is taken to have its result.
+func (s *Session) gaveResult(ctx context.Context, e *chain.Entry) (bool, error) {
+	if e.Outcome != chain.OutcomeCancelled || e.IntentID == "" {
+		return e.Outcome == chain.OutcomeOK, nil
+	}
+	payload, err := s.host.ledger.Payload(ctx, e)
+	if _, withheld := errors.AsType[*ledger.WithheldError](err); withheld {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	var log streamLog
+	return payload == nil || json.Unmarshal(payload.Metadata, &log) != nil || log.Halted, nil
 }
 
 // A Turn has the four seams, one for each class of call. Each tries the models
