@@ -47,14 +47,9 @@ type Edit struct {
 	Value string
 }
 
-// Offset maps an offset in the input, such as a chunk boundary, to Text. It is
-// monotonic; an offset inside an edit maps to the end of the replacement. Its
-// cost grows with the number of edits, so use [Result.Offsets] for many.
-func (r Result) Offset(in int) int {
-	return r.Offsets([]int{in})[0]
-}
-
-// Offsets is [Result.Offset] for many offsets at once, in any order.
+// Offsets maps offsets in the input, such as chunk boundaries, to Text. They may
+// come in any order. The map is monotonic; an offset inside an edit maps to the
+// end of the replacement.
 func (r Result) Offsets(in []int) []int {
 	growth := make([]int, len(r.Edits)+1)
 	for i, e := range r.Edits {

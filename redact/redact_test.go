@@ -190,7 +190,7 @@ func TestConcurrentUse(t *testing.T) {
 func TestOffset(t *testing.T) {
 	result := redact.Result{Edits: []redact.Edit{{Start: 2, End: 5, Replacement: "X"}, {Start: 5, End: 6}, {Start: 7, End: 8, Replacement: "YYY"}}}
 	for in, want := range []int{0, 1, 2, 3, 3, 3, 3, 4, 7, 8} {
-		if got := result.Offset(in); got != want {
+		if got := result.Offsets([]int{in})[0]; got != want {
 			t.Errorf("Offset(%d) = %d, want %d", in, got, want)
 		}
 	}
@@ -258,7 +258,7 @@ func FuzzScrub(f *testing.F) {
 			return
 		}
 		result := scrub(t, s, text)
-		if got := result.Offset(len(text)); got != len(result.Text) {
+		if got := result.Offsets([]int{len(text)})[0]; got != len(result.Text) {
 			t.Fatalf("the end maps to %d of %d", got, len(result.Text))
 		}
 	})

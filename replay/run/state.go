@@ -111,9 +111,6 @@ func (s *State) RunID() string { return s.now.runID }
 // NextSeq returns the number that the next record must have.
 func (s *State) NextSeq() uint64 { return s.now.nextSeq }
 
-// NextStep returns how many model responses there have been.
-func (s *State) NextStep() uint32 { return s.now.step }
-
 // Grant returns the credential that is lent out, if there is one.
 func (s *State) Grant() (grant CredentialGranted, active bool) { return s.now.grant, s.now.granted }
 
