@@ -7,9 +7,15 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/stats"
+	"github.com/ledgerctl/ledgerctl/internal/term"
 )
 
 func moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.999999999") + " UTC" }
+
+// quote does not use %q, whose output changes with each version of Unicode.
+func quote(text string) string { return `"` + term.Line(quoteEscaper.Replace(text)) + `"` }
+
+var quoteEscaper = strings.NewReplacer(`"`, `\"`, `\`, `\\`)
 
 func figure(n int64) string { return stats.Figure(&n) }
 
@@ -31,11 +37,11 @@ func (r *Result) Describe() string {
 func (s *Scope) whose() string {
 	switch s.Kind {
 	case chain.ScopeSession:
-		return fmt.Sprintf("session %q of tenant %q", s.Session, s.Tenant)
+		return "session " + quote(s.Session) + " of tenant " + quote(s.Tenant)
 	case chain.ScopeSubject:
-		return fmt.Sprintf("one person in tenant %q", s.Tenant)
+		return "one person in tenant " + quote(s.Tenant)
 	}
-	return fmt.Sprintf("tenant %q", s.Tenant)
+	return "tenant " + quote(s.Tenant)
 }
 
 // when spells out the zone and whether the last day counts, which is where two
@@ -61,7 +67,7 @@ func (f Filter) String() string {
 	var parts []string
 	for _, pair := range [][2]string{{"model", f.Model}, {"family", f.Family}, {"stage", f.Stage}, {"class", f.Class}, {"outcome", f.Outcome}} {
 		if pair[1] != "" {
-			parts = append(parts, fmt.Sprintf("%s %q", pair[0], pair[1]))
+			parts = append(parts, pair[0]+" "+quote(pair[1]))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -83,10 +89,10 @@ func (f *facts) claims() (proven, unproven []string) {
 		prove("the evidence is %s; the period holds %s and %s%s", run, plural(s.Calls, "call"), plural(s.Events, "event"), f.afterFilter())
 		disclaim("that the whole ledger passes full verification: a writer that reuses a number or turns back its clock can hide a row from a bundle, but leaves signed proof of that in the ledger")
 	} else {
-		prove("these %s are genuine; the exporter states that they are those of %s", plural(s.Rows, "row"), s.Describe())
+		prove("the evidence, %s, is genuine; the exporter states that it is that of %s", plural(s.Rows, "row"), s.Describe())
 		disclaim("completeness: a bundle for one person claims none, and rows do not show whose they are")
 	}
-	prove("the export itself is on record as row %d, made by %q at %s", s.ExportSeq, s.Actor, moment(s.ExportedAt.Truncate(time.Second)))
+	prove("the export itself is on record as row %d, made by %s at %s", s.ExportSeq, quote(s.Actor), moment(s.ExportedAt.Truncate(time.Second)))
 	prove("no file was changed, added or removed, and the report, the summary and calls.csv agree with the rows")
 	disclaim("anything about calls that bypassed recording, or that were recorded after this export")
 
@@ -107,8 +113,8 @@ func (f *facts) claims() (proven, unproven []string) {
 	if f.decisionRows > 0 && !s.disclosesEvents() {
 		disclaim("who approved or denied, or what a policy denied: every approval and denial by an actor is listed, but the details come from payloads that cannot be checked here")
 	}
-	if s.Imported > 0 {
-		disclaim("when the imported calls (%s) happened: their times come from an older log", figure(s.Imported))
+	if s.Late > 0 {
+		disclaim("when %s happened: the time of one that was imported, or recorded over a day late, is only a claim", plural(s.Late, "call"))
 	}
 	if !f.spansTenant() {
 		disclaim("that every hold, release, erasure and retention change from outside this run of rows is shown: those shown are genuine")

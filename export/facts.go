@@ -44,8 +44,10 @@ type summary struct {
 	Version int64 `json:"version"`
 	Result
 	// Counter is the first and last tenantSeq or sessionSeq of the evidence.
-	Counter   *[2]int64        `json:"counter,omitempty"`
-	Imported  int64            `json:"importedCalls"`
+	Counter *[2]int64 `json:"counter,omitempty"`
+	// Late counts the calls that were imported, or recorded over a day after
+	// they claim to have happened.
+	Late      int64            `json:"lateCalls"`
 	Approvals map[string]int64 `json:"approvals"` // by decision
 	Total     stats.Totals     `json:"total"`
 	ByDay     []stats.Group    `json:"byDay"`
@@ -178,8 +180,8 @@ func (f *facts) count(line []byte, e *chain.Entry) []byte {
 	if r.Kind != chain.KindCall {
 		return line
 	}
-	if s.Calls++; r.Imported {
-		s.Imported++
+	if s.Calls++; r.Imported || r.RecordedAt.Sub(r.Time()) > 24*time.Hour {
+		s.Late++
 	}
 	f.byDay.Add(r)
 	f.byModel.Add(r)

@@ -110,8 +110,8 @@ func (f *facts) logging() finding {
 		return found(notShown, "Nothing is recorded in the period%s.", f.afterFilter())
 	case !s.Complete:
 		return found(partly, "%s, for one person. This bundle claims no completeness.", recorded)
-	case s.Imported > 0:
-		return found(partly, "%s, with none missing. Of the calls, %s came from older logs, which were not protected before the import.", recorded, figure(s.Imported))
+	case s.Late > 0:
+		return found(partly, "%s, with none missing. Of the calls, %s were imported or recorded over a day late, and were not protected until then.", recorded, figure(s.Late))
 	}
 	return found(supported, "%s, with none missing. Calls that bypassed recording cannot be seen.", recorded)
 }
@@ -149,14 +149,14 @@ func (f *facts) floor(least, most int64, wanted string) finding {
 }
 
 func (f *facts) anchoring() finding {
-	const check = "Only verification with a trust file shows whose it is."
+	const check = "It counts only if verification with a trust file accepts it."
 	switch size := f.anchored(); {
 	case size == 0:
 		return found(lacking, "Never anchored: no witness or timestamp authority vouches for the ledger, so the holder of its key could have rewritten it.")
 	case size <= f.export.Seq:
-		return found(partly, "A cosignature or timestamp covers the ledger's first %s, but not the rest up to the export. %s", plural(size, "row"), check)
+		return found(partly, "The bundle carries a cosignature or timestamp for the ledger's first %s, but not for the rest up to the export. %s", plural(size, "row"), check)
 	}
-	return found(supported, "A cosignature or timestamp covers every row here. %s", check)
+	return found(supported, "The bundle carries a cosignature or timestamp for every row here. %s", check)
 }
 
 func (f *facts) originals() finding {

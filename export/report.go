@@ -109,14 +109,15 @@ func (f *facts) details() [][2]string {
 		measured = "When each row was written to the ledger"
 	}
 	content := map[string]string{
-		PayloadsNone:     "Not included",
-		PayloadsScrubbed: "Included as derived copies, with detected personal data replaced",
-		PayloadsFull:     "Included in full, as stored",
+		PayloadsNone:     "Prompts and responses are not included",
+		PayloadsScrubbed: "Prompts and responses are included as derived copies, with detected personal data replaced",
+		PayloadsFull:     "Prompts and responses are included in full, as stored",
 	}[s.Payloads]
 	details := [][2]string{
+		{"Ledger", s.Origin + ", signed with key " + f.keyViews()[0].ID},
 		{"Period measured by", measured},
 		{"Exported", fmt.Sprintf("%s UTC by %s, with reason code “%s” (row %d)", minute(s.ExportedAt), s.Actor, f.export.ReasonCode, s.ExportSeq)},
-		{"Prompts and responses", content},
+		{"Content", content},
 	}
 	if s.Filter != (Filter{}) {
 		details = append(details, [2]string{"Filter", "This report shows only the calls with " + s.Filter.String()})
@@ -133,7 +134,6 @@ func (f *facts) settings() [][2]string {
 		retention = fmt.Sprintf("%s (row %d)", describeRetention(r), r.Seq)
 	}
 	return [][2]string{
-		{"Ledger", f.manifest.Origin},
 		{"Checkpoint", fmt.Sprintf("%s, root hash %s", plural(f.checkpoint.Size, "row"), f.checkpoint.Root)},
 		{"Outside anchors", f.anchoring().Evidence},
 		{"Storage", f.protected().Evidence},
@@ -272,7 +272,7 @@ func (f *facts) sections() []section {
 	return []section{
 		f.approvalSection(),
 		f.rowSection("Erasures",
-			fmt.Sprintf("An erasure destroys content and leaves the row. Of the payloads in this report, %s erased. The table covers the tenant's whole history.", isAre(c.Erased)),
+			fmt.Sprintf("An erasure destroys content and leaves the row. Of the payloads in this report, %s erased. The table is not limited to the period.", isAre(c.Erased)),
 			"This bundle shows no erasure.", f.erasures),
 		holds,
 		f.rowSection("Earlier exports and logged reads", "", "None is recorded in the period.", f.reads),

@@ -136,7 +136,7 @@ func (v *verifier) readManifest() error {
 		return problem(chain.ClassMalformed, fileKeys, "its last line does not start a key")
 	}
 	if sig == nil || !v.signer.Verify(chain.ManifestMessage(v.signer.Name(), sha256.Sum256(text)), sig) {
-		return problem(chain.ClassSignature, fileManifest, "it is not signed by key %s, the last of %s: the manifest, its signature or the key history was changed", v.signer.ID(), fileKeys)
+		return problem(chain.ClassSignature, fileManifest, "it is not signed by key %s, the last of %s: the manifest, %s or the key history was changed", v.signer.ID(), fileKeys, fileSignature)
 	}
 	var header struct {
 		Version int64 `json:"version"`

@@ -1,0 +1,358 @@
+package export
+
+import (
+	"archive/zip"
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ledgerctl/ledgerctl/attest"
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/anchor"
+	"github.com/ledgerctl/ledgerctl/internal/testledger"
+	"github.com/ledgerctl/ledgerctl/internal/testservice"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+func smallWorld(t testing.TB) (*world, Request) {
+	w := newWorld(t, ledger.Settings{})
+	w.add(w.call("acme", "s", "person"))
+	since := must(w.Checkpoint(t.Context()))
+	w.add(w.call("globex", "s", ""))
+	must(w.Hold(t.Context(), ledger.Scope{Tenant: "acme"}, ledger.Reason{Actor: "counsel"}))
+	return w, Request{Tenant: "acme", Session: "s", Payloads: PayloadsFull, Since: string(since)}
+}
+
+func flipped(data []byte, i int) []byte {
+	data = bytes.Clone(data)
+	data[i] ^= 1 << (i % 8)
+	return data
+}
+
+var exhaustive = flag.Bool("exhaustive", false, "change every byte of a bundle, not a sample")
+
+func stride(sampled int) int {
+	if *exhaustive {
+		return 1
+	}
+	return sampled
+}
+
+// A zip has bytes that are no evidence, such as its dates. A change may pass
+// only if every file still reads the same.
+func TestEveryByteOfTheZip(t *testing.T) {
+	t.Parallel()
+	w, request := smallWorld(t)
+	data := w.zip(request)
+	want := unzip(data)
+	for i := 0; i < len(data); i += stride(23) {
+		changed := flipped(data, i)
+		b, err := openZip(changed)
+		if err == nil {
+			_, err = b.Verify(t.Context(), w.trust)
+		}
+		if err == nil && !maps.EqualFunc(unzip(changed), want, bytes.Equal) || err != nil && !errors.Is(err, chain.ErrEvidence) {
+			t.Fatalf("byte %d: %v", i, err)
+		}
+	}
+}
+
+// With the manifest signed again, no hash helps: each file must be pinned by the
+// evidence itself.
+func TestEveryByteOfEveryFile(t *testing.T) {
+	t.Parallel()
+	w, request := smallWorld(t)
+	f := w.export(request)
+	for name, data := range f {
+		step := stride(1 + len(data)/50)
+		for i := 0; i < len(data); i += step {
+			changed := f.with(name, flipped(data, i))
+			if name != fileManifest && name != fileSignature {
+				changed = w.resign(changed)
+			}
+			w.fails(fmt.Sprint(name, ", byte ", i), changed, "")
+		}
+	}
+}
+
+func TestFilesAddedRemovedOrChanged(t *testing.T) {
+	w := busyWorld(t)
+	f := w.export(Request{Tenant: "acme", From: march(4), Payloads: PayloadsFull})
+	w.fails("added", f.with("extra.txt", nil), `"extra.txt" was added`)
+	for name, data := range f {
+		without := maps.Clone(f)
+		delete(without, name)
+		w.fails("removed", without, name)
+		longer := f.with(name, append(bytes.Clone(data), "x\n"...))
+		w.fails("longer", longer, name)
+		w.fails("changed", f.with(name, append(bytes.Clone(data[:max(0, len(data)-1)]), 'x')), name)
+		if name != fileManifest && name != fileSignature {
+			w.fails(name+" longer, and signed", w.resign(longer), "")
+		}
+	}
+	w.fails("CRLF", f.with(fileManifest, bytes.ReplaceAll(f[fileManifest], lineFeed, []byte("\r\n"))), "line ends were probably converted")
+}
+
+func TestDerivedFilesMustAgreeWithTheRows(t *testing.T) {
+	w := busyWorld(t)
+	full, bare := w.export(Request{Tenant: "acme", Payloads: PayloadsFull}), w.export(Request{Tenant: "acme"})
+	restricted := full.table(fileCalls)[1]
+	for _, c := range []struct {
+		f    files
+		want string
+	}{
+		{full.withoutLine(fileCalls, 2), "calls.csv: bundle-file: line 3 disagrees"},
+		{full.replacing(fileCalls, ",error,", ",ok,"), "calls.csv: bundle-file: line 5 disagrees"},
+		{full.replacing(fileSummary, `"errors": 2`, `"errors": 0`), "summary.json"},
+		{full.replacing(fileSummary, `"version": 1`, `"version": 2`), "summary.json"},
+		{full.replacing(fileReport, "Never anchored", "Often anchored"), "report.html"},
+		{full.replacing(fileApprovals, "operator-1", "operator-9"), "approvals.csv"},
+		{full.withoutLine(fileApprovals, 3), "approvals.csv"},
+		{bare.withoutLine(fileApprovals, 2), "this decision has no line"},
+		{bare.replacing(fileApprovals, ",denied,", ",granted,"), "this decision has no line"},
+		{bare.replacing(fileApprovals, "operator-1", "=cmd()"), "line 2 disagrees"},
+		{bare.replacing(fileApprovals, "call_1,,", "call_1,,erased"), "line 2 disagrees"},
+		{full.withoutLine(filePayloads, 3), "its line is missing"},
+		{full.replacing(filePayloads, "answer", "anther"), "not a payload that the row commits to"},
+		{full.replacing(filePayloads, `"state":"full"`, `"state":"erased"`), "but the rows say"},
+		{full.replacing(filePayloads, `"state":"restricted","by":`+restricted["withheldByRow"], `"state":"full"`), "but the rows say"},
+		{full.replacing(filePayloads, `"state":"erased"`, `"text":"kept","state":"erased"`), "does not hold what"},
+		{bare.with(filePayloads, full[filePayloads]), "payloads.jsonl"},
+	} {
+		w.fails("a lie", w.resign(c.f), c.want)
+	}
+	contains(t, w.passes(bare).NotEstablished, "who approved or denied")
+}
+
+func TestTrust(t *testing.T) {
+	w, request := smallWorld(t)
+	old := w.export(request)
+	if _, err := old.bundle().Verify(t.Context(), chain.Options{}); !errors.Is(err, chain.ErrNoTrust) {
+		t.Errorf("with no key: %v", err)
+	}
+	contains(t, must(old.bundle().Verify(t.Context(), chain.Options{Self: true})).NotEstablished, "who signed it")
+	stranger, _ := smallWorld(t)
+	stranger.fails("a stranger's", old, "untrusted-key")
+
+	newer := w.resign(old, func(m *manifest) { m.Version = 2 })
+	if _, err := newer.bundle().Verify(t.Context(), w.trust); !errors.Is(err, chain.ErrNewerFormat) {
+		t.Errorf("a later version: %v", err)
+	}
+	stranger.fails("a stranger's later version", newer, "untrusted-key")
+	w.fails("a changed version", old.replacing(fileManifest, `"version":1`, `"version":2`), "signature")
+
+	retired := w.store
+	w.rotate()
+	current := w.export(request)
+	w.passes(current)
+	w.trust.Trust.Keys = append(w.trust.Trust.Keys, must(w.Status(t.Context())).Key)
+	w.fails("made before the rotation", old, "superseded")
+	w.store = retired
+	w.fails("signed by the retired key", w.resign(current), "not signed by key")
+}
+
+func TestSince(t *testing.T) {
+	w := busyWorld(t)
+	first := w.export(Request{Tenant: "acme"})
+	w.add(w.call("acme", "s", ""))
+	unlinked, linked := w.export(Request{Tenant: "acme"}), w.export(Request{Tenant: "acme", Since: string(first[fileCheckpoint])})
+	contains(t, w.passes(linked).NotEstablished, "name that with --since")
+	w.trust.Since = must(first.bundle().Checkpoint())
+	contains(t, w.passes(linked).Established, "extends the outside checkpoint")
+	if _, err := unlinked.bundle().Verify(t.Context(), w.trust); !errors.Is(err, ledger.ErrRefused) {
+		t.Errorf("without the proof: %v", err)
+	}
+	w.trust.Since = linked[fileCheckpoint]
+	w.fails("an older bundle", first, "rollback")
+
+	// The same key signs another history.
+	honest, _ := smallWorld(t)
+	fork := must(ledger.Create(t.Context(), ledger.Dir(t.TempDir()), ledger.Settings{Origin: testledger.Origin}, honest.options))
+	defer fork.Close() //nolint:errcheck // it is thrown away
+	for range 5 {
+		must(fork.Append(t.Context(), honest.call("acme", "s", "")))
+	}
+	_, err := Write(t.Context(), new(bytes.Buffer), fork, Request{Tenant: "acme", Since: string(must(honest.Checkpoint(t.Context()))), Reason: why}, Options{})
+	testledger.Expect(t, "an export from a fork", testledger.Class(nil, err), chain.ClassFork)
+}
+
+func TestAQuorumNeedsTheExportRowCosigned(t *testing.T) {
+	witness := testservice.StartWitness(t, "example.org/w")
+	w, request := smallWorld(t)
+	key := w.trust.Trust.Keys[0]
+	witness.Register(t, key.String())
+	client := must(anchor.New(anchor.Config{Witnesses: []string{witness.Key + "@" + witness.URL}}))
+	must(client.Anchor(t.Context(), w.Reader))
+	request.Reason, request.Profile = why, "eu-ai-act"
+	behind := w.export(request)
+	var out bytes.Buffer
+	must(Write(t.Context(), &out, w.Ledger, request, Options{Anchor: anchorWith(client, w)}))
+	cosigned := unzip(out.Bytes())
+	contains(t, cosigned[fileCheckpoint], "— example.org/w ")
+	contains(t, cosigned[fileReport], "for every row here")
+	contains(t, behind[fileReport], "but not for the rest")
+
+	w.trust.Trust.Witnesses, w.trust.Trust.Quorum = []string{witness.Key}, 1
+	w.fails("anchored only before the export", behind, "unanchored")
+	contains(t, w.passes(cosigned).Established, "trusted outside parties had seen")
+
+	w.trust.Trust.Quorum, w.trust.Trust.Revocations = 0, []attest.Revocation{{Key: key, At: time.Now().Add(time.Hour)}}
+	w.fails("an export row that no anchor dates", behind, "revoked")
+	contains(t, w.passes(cosigned).NotEstablished, "who signed the manifest")
+}
+
+type zipMember struct {
+	name string
+	mode fs.FileMode
+	data []byte
+}
+
+func rezip(f files, folder string, more ...zipMember) []byte {
+	var members []zipMember
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		members = append(members, zipMember{folder + name, 0o644, f[name]})
+	}
+	var out bytes.Buffer
+	archive := zip.NewWriter(&out)
+	for _, m := range append(members, more...) {
+		header := &zip.FileHeader{Name: m.name}
+		header.SetMode(m.mode)
+		must(must(archive.CreateHeader(header)).Write(m.data))
+	}
+	must(0, archive.Close())
+	return out.Bytes()
+}
+
+func TestContainers(t *testing.T) {
+	w, request := smallWorld(t)
+	f := w.export(request)
+	verify := func(data []byte) (*Verdict, error) {
+		b, err := openZip(data)
+		if err != nil {
+			return nil, err
+		}
+		return b.Verify(t.Context(), w.trust)
+	}
+	fromAMac := rezip(f, "q1/", zipMember{name: "q1/", mode: fs.ModeDir}, zipMember{name: "q1/.DS_Store"}, zipMember{name: "__MACOSX/q1/._manifest.json"})
+	if ignored := must(verify(fromAMac)).Ignored; len(ignored) != 2 {
+		t.Errorf("ignored %v", ignored)
+	}
+	many := make([]zipMember, 20000)
+	for i := range many {
+		many[i].name = fmt.Sprint("._", i)
+	}
+	bomb := bytes.Repeat([]byte("a"), 1<<20)
+	for want, data := range map[string][]byte{
+		`"../evil" could lead out`:       rezip(f, "", zipMember{name: "../evil"}),
+		`"/etc/evil" could lead out`:     rezip(f, "", zipMember{name: "/etc/evil"}),
+		`"..\\desktop.ini" could lead`:   rezip(f, "", zipMember{name: `..\desktop.ini`}),
+		`"C:evil" could lead out`:        rezip(f, "", zipMember{name: "C:evil"}),
+		`"../VERIFY.txt" could lead out`: rezip(f, "../"),
+		`"rows.jsonl" is in the zip tw`:  rezip(f, "", zipMember{name: fileRows}),
+		`"Report.html" is in the zip tw`: rezip(f, "", zipMember{name: "Report.html"}),
+		`"desktop.ini" is a link`:        rezip(f, "", zipMember{name: "desktop.ini", mode: fs.ModeSymlink}),
+		`"report.html" was added outsid`: rezip(f, "q1/", zipMember{name: fileReport}),
+		`"more/report.html" was added`:   rezip(f, "", zipMember{name: "more/report.html"}),
+		"far longer than a bundle's":     rezip(f, "", many...),
+		"more than 1000 files":           rezip(f, "", many[:1000]...),
+		"larger than the limit":          rezip(f.with(fileManifest, bomb), ""),
+		"the signed manifest says":       rezip(f.with(filePayloads, bomb), ""),
+		"line 1 is longer than":          rezip(w.resign(f.with(fileRows, bomb)), ""),
+		"not a valid zip":                w.zip(request)[:2000],
+	} {
+		if _, err := verify(data); !errors.Is(err, chain.ErrEvidence) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestFolder(t *testing.T) {
+	w, request := smallWorld(t)
+	dir := t.TempDir()
+	for name, data := range w.export(request).with("desktop.ini", nil).with("~$calls.csv", []byte("lock")) {
+		must(0, os.WriteFile(filepath.Join(dir, name), data, 0o666))
+	}
+	if !Detect(dir) || Detect(w.dir) || Detect(filepath.Join(dir, fileCheckpoint)) {
+		t.Error("Detect mistakes a bundle, a ledger or a checkpoint")
+	}
+	if ignored := must(must(Open(dir)).Verify(t.Context(), w.trust)).Ignored; !slices.Equal(ignored, []string{"desktop.ini", "~$calls.csv"}) {
+		t.Errorf("ignored %v", ignored)
+	}
+	must(0, os.Mkdir(filepath.Join(dir, "more"), 0o777))
+	_, err := Open(dir)
+	contains(t, err, `the folder "more" was added`)
+}
+
+var update = flag.Bool("update", false, "write the bundles of testdata again; only for a format version that is not released")
+
+// Auditors keep bundles for years. If this fails, a derived file's bytes have
+// changed, and every bundle in their hands would fail too.
+func TestBundlesOfVersion1StillVerify(t *testing.T) {
+	path := func(name string) string { return filepath.Join("testdata", "v1", name) }
+	requests := map[string]Request{
+		"eu-ai-act": {Payloads: PayloadsFull},
+		"sec-17a-4": {From: march(3), To: march(6), Period: PeriodRecorded, Filter: Filter{Model: "m"}},
+		"hipaa":     {Session: "s1", Payloads: PayloadsScrubbed},
+		"gdpr":      {Subject: "person-4", Payloads: PayloadsFull},
+	}
+	if *update {
+		w := busyWorld(t)
+		must(w.SetRetention(t.Context(), "acme", ledger.Retention{FloorDays: 200, CeilingDays: 400}, why))
+		must(0, os.WriteFile(path("key.pub"), []byte(w.trust.Trust.Keys[0].String()+"\n"), 0o666))
+		for profile, request := range requests {
+			request.Tenant, request.Profile = "acme", profile
+			must(0, os.WriteFile(path(profile+".zip"), w.zip(request), 0o666))
+		}
+	}
+	trust := testledger.Trusting(must(attest.ParseKey(strings.TrimSpace(string(must(os.ReadFile(path("key.pub"))))))))
+	for profile := range requests {
+		if _, err := must(openZip(must(os.ReadFile(path(profile+".zip"))))).Verify(t.Context(), trust); err != nil {
+			t.Errorf("%s: %v", profile, err)
+		}
+	}
+}
+
+func FuzzZip(f *testing.F) {
+	w, request := smallWorld(f)
+	f.Add(w.zip(request))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		b, err := openZip(data)
+		if err == nil {
+			// This run's key signed none of the stored inputs.
+			_, err = b.Verify(t.Context(), chain.Options{Self: true})
+		}
+		if err != nil && !errors.Is(err, chain.ErrEvidence) && !errors.Is(err, ledger.ErrRefused) {
+			t.Fatal(err)
+		}
+	})
+}
+
+// FuzzSignedFile reaches the parsers behind the manifest's signature.
+func FuzzSignedFile(f *testing.F) {
+	w := busyWorld(f)
+	bundle := w.export(Request{Tenant: "acme", From: march(1), To: march(5), Payloads: PayloadsScrubbed})
+	for i := range listedFiles {
+		f.Add(uint8(i), uint16(10), uint8(1), []byte(`"`))
+	}
+	f.Fuzz(func(t *testing.T, file uint8, at uint16, cut uint8, insert []byte) {
+		name := listedFiles[int(file)%len(listedFiles)]
+		data := bundle[name]
+		start := int(at) % (len(data) + 1)
+		changed := slices.Concat(data[:start], insert, data[min(len(data), start+int(cut)):])
+		_, err := w.resign(bundle.with(name, changed)).bundle().Verify(t.Context(), w.trust)
+		// These may differ and still be true, or are the exporter's word.
+		free := slices.Contains([]string{filePayloads, fileApprovals, fileAnchors, fileCheckpoint}, name)
+		if err == nil && !free && !bytes.Equal(changed, data) || err != nil && !errors.Is(err, chain.ErrEvidence) {
+			t.Fatalf("%s: %v", name, err)
+		}
+	})
+}
