@@ -117,6 +117,9 @@ func TestOwnerCarriesOnAfterATheft(t *testing.T) {
 	th.options.Trust.Keys = append(th.options.Trust.Keys, th.Key())
 	tl.Expect(t, "a row from before", tl.Class(th.VerifyRow(before, th.options)), tl.OK)
 	tl.Expect(t, "a row of the new key, trusted explicitly", tl.Class(th.VerifyRow(after, th.options)), tl.OK)
+	tl.Expect(t, "the ledger, whose key row the new key signed too", tl.Class(th.Verify(th.options)), tl.OK)
+	session := tl.Must(th.ProveSession(t.Context(), "", "s-ann"))
+	tl.Expect(t, "a session closed by the new key", tl.Class(chain.VerifyProof(session, th.options)), tl.OK)
 }
 
 func TestKeyStolenAfterItRetired(t *testing.T) {
