@@ -153,6 +153,7 @@ const ledgerVerifier = (() => {
     return BigInt(millis) * 1000000n + BigInt((match[2] ?? '').padEnd(9, '0'));
   }
   const isTime = (v) => nanos(v) !== null;
+  const spoken = (time) => `${time.slice(0, 10)} ${time.slice(11, -1).replace(/\.0*$/, '')} UTC`;
   const timeOf = (row) => nanos(row.occurredAt ?? row.recordedAt);
 
   // ---- Keys
@@ -549,7 +550,7 @@ const ledgerVerifier = (() => {
       ] };
     }
     const { kind, recordedAt, tenantId } = last.row;
-    const recorded = `recorded at ${recordedAt}${tenantId ? ` for tenant ${quote(tenantId)}` : ''}`;
+    const recorded = `recorded at ${spoken(recordedAt)}${tenantId ? ` for tenant ${quote(tenantId)}` : ''}`;
     if (kind === 'erasure') {
       need(rows.every((row) => row.kind === 'erasure'), 'missing', 'the receipt holds a row that is not an erasure');
       const payloads = rows.reduce((sum, row) => sum + (row.count ?? 0), 0);
@@ -858,12 +859,12 @@ const ledgerVerifier = (() => {
     const { tenantId, sessionId, from, to, period, payloads, actor, recordedAt } = exported;
     const scope = `${sessionId ? `session ${quote(sessionId)} of ` : ''}tenant ${quote(tenantId)}`;
     const proven = [
-      `No file was changed, added or removed since ${quote(actor)} made this export at ${recordedAt}.`,
+      `Its files are exactly those that the ledger's key signed. The export was recorded for ${quote(actor)} at ${spoken(recordedAt)}.`,
       `It holds ${plural(run.rows, 'row')} of ${scope}, each in the ledger and unchanged.`,
     ];
     const notChecked = [`Whether ${DERIVED_FILES.join(', ')} agree with the rows. They are only known to be as the exporter signed them.`];
     if (run.counter) {
-      const span = `from ${from ?? 'the start of the ledger'} until ${to ? `just before ${to}` : 'the export'}`;
+      const span = `from ${from ? spoken(from) : 'the start of the ledger'} until ${to ? `just before ${spoken(to)}` : 'the export'}`;
       proven.push(`Nothing was left out: it has every row of ${scope} that ${period === 'occurred' ? 'happened' : 'was recorded'} ${span} ` +
         `(${plural(disclosure.inPeriod, 'row')}), provided that the whole ledger passes full verification at this checkpoint.`);
       notChecked.push('Rows recorded after the export, and whether every hold or erasure outside the period is shown.');

@@ -50,7 +50,7 @@ func Start(t testing.TB) *Browser {
 	dir, err := os.MkdirTemp("", "chromium")
 	b := &Browser{t: t, downloads: filepath.Join(dir, "downloads")}
 	b.must(err)
-	cmd := exec.Command(program, "--headless", "--remote-debugging-pipe", "--user-data-dir="+dir,
+	cmd := exec.Command(program, "--headless", "--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir="+dir,
 		"--disable-gpu", "--disable-quic", "--disable-dev-shm-usage", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 	if os.Geteuid() == 0 {

@@ -1,7 +1,6 @@
 package viewer
 
 import (
-	"cmp"
 	"errors"
 	"net/http"
 	"net/url"
@@ -14,54 +13,54 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
+// Every bundle holds some content: who approved what.
+const exportRole = access.ReadPayloads
+
 func (v *visit) exportForm() error {
+	if err := v.who.Need(exportRole); err != nil {
+		return err
+	}
 	v.renderExport(http.StatusOK, "")
 	return nil
 }
 
 func (v *visit) renderExport(status int, problem string) {
-	form := v.r.Form
-	payloads := []string{export.PayloadsNone}
-	if v.who.Can(access.ReadPayloads) {
-		payloads = append(payloads, export.PayloadsScrubbed, export.PayloadsFull)
-	}
+	payloads := []string{export.PayloadsNone, export.PayloadsScrubbed, export.PayloadsFull}
 	v.render(status, "export", "Export", struct {
 		Tenant, Problem    string
 		Form               url.Values
 		Payloads, Profiles []string
-	}{v.tenant, problem, form, payloads, export.Profiles()})
+	}{v.tenant, problem, v.r.Form, payloads, export.Profiles()})
 }
 
 func (v *visit) exportRequest() (request export.Request, err error) {
 	field := func(name string) string { return strings.TrimSpace(v.r.Form.Get(name)) }
 	request = export.Request{
-		Tenant: v.tenant, Session: field("session"), Payloads: cmp.Or(field("payloads"), export.PayloadsNone), Profile: field("profile"),
+		Tenant: v.tenant, Session: field("session"), Payloads: field("payloads"), Profile: field("profile"),
 		Reason: ledger.Reason{Actor: v.who.ID, Text: field("reason")},
 	}
 	if request.Tenant == "" {
 		return request, fault.Refused("Name the tenant to export.")
-	}
-	if request.Payloads != export.PayloadsNone {
-		if err := v.who.Need(access.ReadPayloads); err != nil {
-			return request, err
-		}
 	}
 	request.From, request.To, err = parseDays(v.r.Form)
 	return request, err
 }
 
 func (v *visit) export() error {
+	if err := v.who.Need(exportRole); err != nil {
+		return err
+	}
 	request, err := v.exportRequest()
 	out := &bundleWriter{visit: v}
 	if err == nil {
-		_, err = export.Write(v.ctx(), out, v.ledger, request, export.Options{})
+		_, err = export.Write(v.ctx(), out, v.ledger, request, v.ExportOptions)
 	}
 	switch {
 	case err != nil && out.started:
-		v.explain(err)
+		v.report(err)
 		// A download that ended normally would look whole.
 		panic(http.ErrAbortHandler)
-	case errors.Is(err, ledger.ErrRefused) && !errors.Is(err, access.ErrForbidden):
+	case errors.Is(err, ledger.ErrRefused):
 		v.renderExport(http.StatusBadRequest, err.Error())
 		return nil
 	}

@@ -13,7 +13,9 @@ import (
 )
 
 type overviewPage struct {
-	Tenant  string
+	Tenant string
+	// By is the time axis that was asked for, if any.
+	By      string
 	Monthly bool
 	// Behind means that the figures lack rows other than the last second's.
 	Behind, Stuck bool
@@ -39,7 +41,7 @@ func (v *visit) overview() error {
 	if err != nil {
 		return err
 	}
-	page := overviewPage{Tenant: v.tenant, Monthly: v.r.Form.Get("by") == "month"}
+	page := overviewPage{Tenant: v.tenant, By: v.r.Form.Get("by")}
 	v.digest.fill(&page, status.Size)
 	v.render(http.StatusOK, "overview", "Overview", page)
 	return nil
@@ -61,6 +63,12 @@ func (d *digest) fill(page *overviewPage, size int64) {
 	if s.total.Calls == 0 {
 		return
 	}
+	// Imported history can lie wholly outside the latest days.
+	var recent int64
+	for _, day := range s.days.periods {
+		recent += day.Calls
+	}
+	page.Monthly = page.By == "month" || page.By != "day" && 2*recent < s.total.Calls
 	unit, timeline := "day", s.days.bars(func(day int) string { return time.Unix(int64(day)*secondsPerDay, 0).UTC().Format(time.DateOnly) })
 	if page.Monthly {
 		unit, timeline = "month", s.months.bars(func(month int) string {

@@ -79,13 +79,14 @@ type frame struct {
 	Who         access.Principal
 	Tenant      string
 	// Tenants is nil if there are too many to list.
-	Tenants []string
-	Check   check
-	Content template.HTML
+	Tenants   []string
+	Check     check
+	MayExport bool
+	Content   template.HTML
 }
 
 func (v *visit) render(status int, page, title string, data any) {
-	f := frame{Page: page, Title: title, Who: v.who, Tenant: v.tenant}
+	f := frame{Page: page, Title: title, Who: v.who, Tenant: v.tenant, MayExport: v.who.Can(exportRole)}
 	if v.who.ID != "" {
 		f.Tenants, f.Check = v.tenantChoices(), v.verifier.latest(v.who)
 	}
@@ -131,13 +132,21 @@ func (v *visit) explain(err error) (status int, title, detail string) {
 	default:
 		status, title = http.StatusServiceUnavailable, "The ledger cannot be read just now"
 	}
-	if v.ctx().Err() == nil {
-		slog.Warn("a page of the viewer failed", "path", v.r.URL.Path, "error", err)
-	}
+	v.report(err)
 	if v.who.AllTenants {
 		return status, title, err.Error()
 	}
 	return status, title, "The server's log has the details. Tell its operator."
+}
+
+// report logs a failure. After damage, an earlier pass must not stand for long.
+func (v *visit) report(err error) {
+	if v.ctx().Err() == nil {
+		slog.Warn("a page of the viewer failed", "path", v.r.URL.Path, "error", err)
+	}
+	if errors.Is(err, chain.ErrEvidence) && v.verifier.latest(v.who).Passed {
+		v.verifier.request()
+	}
 }
 
 func (v *visit) renderError(err error) {

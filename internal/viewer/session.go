@@ -45,6 +45,7 @@ type sessionPage struct {
 	Status    notice
 	Approvals []runlog.Approval
 	Opened    bool
+	MayExport bool
 }
 
 func (v *visit) sessionName() (string, error) {
@@ -62,7 +63,7 @@ func (v *visit) session() error {
 	}
 	limit, _ := strconv.Atoi(v.r.Form.Get("rows")) // anything else gives the shortest page
 	limit = min(max(limit, firstSteps), mostSteps)
-	page := sessionPage{Tenant: v.tenant, Session: session}
+	page := sessionPage{Tenant: v.tenant, Session: session, MayExport: v.who.Can(exportRole)}
 	var events []*chain.Entry
 	for e, err := range v.who.Rows(v.ctx(), v.ledger, ledger.Filter{Tenant: v.tenant, Session: session}) {
 		if err != nil {

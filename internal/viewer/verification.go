@@ -83,6 +83,14 @@ func (v *verifier) update(change func(*check)) {
 	change(&v.check)
 }
 
+// request asks for the next check to come early.
+func (v *verifier) request() {
+	select {
+	case v.requested <- struct{}{}:
+	default:
+	}
+}
+
 // latest returns as much of the check as who may see.
 func (v *verifier) latest(who access.Principal) check {
 	v.mu.Lock()
@@ -177,10 +185,7 @@ func (v *visit) verifyAgain() error {
 	if err := v.who.NeedAllTenants(); err != nil {
 		return err
 	}
-	select {
-	case v.verifier.requested <- struct{}{}:
-	default:
-	}
+	v.verifier.request()
 	http.Redirect(v.w, v.r, link("verification"), http.StatusSeeOther)
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/access"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -31,6 +32,9 @@ const (
 // Viewer serves the pages under /ui/. Its caller guards it against cross-origin
 // posts, and limits time and concurrency.
 type Viewer struct {
+	// ExportOptions apply to every export. Set them before serving.
+	ExportOptions export.Options
+
 	ledger   *ledger.Ledger
 	tokens   *access.Tokens
 	mux      *http.ServeMux

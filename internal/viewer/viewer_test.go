@@ -118,7 +118,7 @@ func TestContentNeedsItsRoleAndIsRecorded(t *testing.T) {
 	reader.get(row).want(http.StatusOK, "may read rows, but not").lacks("the prompt", "the answer", "Subject")
 	reader.get(row + "/request").want(http.StatusForbidden)
 	reader.get(run).want(http.StatusOK, "approval denied", "was not replayed").lacks("operator-2", "Friday")
-	reader.post("/ui/export", "payloads", "scrubbed").want(http.StatusForbidden)
+	reader.post("/ui/export").want(http.StatusForbidden)
 	if n := len(s.rows(chain.KindAccess)) + len(s.rows(chain.KindExport)); n > 0 {
 		t.Fatalf("%d rows record reads that were refused", n)
 	}
@@ -228,8 +228,12 @@ func (s *site) damage(old, replacement string) {
 func TestChangedRowIsNotShownAsProven(t *testing.T) {
 	s := newSite(t, ledger.Settings{})
 	row := rowPath(s.append(chat("acme", "ann", "hello", "")))
+	s.viewer.verifier.verify(t.Context(), s.Ledger.Ledger, ledger.VerifyOptions{})
 	s.damage(`"model":"m"`, `"model":"x"`)
 	s.signIn(access.Read, "acme").get(row).want(http.StatusOK, "does not verify").lacks("In the signed checkpoint")
+	if len(s.viewer.verifier.requested) == 0 {
+		t.Error("the damage did not start another verification")
+	}
 }
 
 func TestRunKeepsPagesCurrent(t *testing.T) {
@@ -260,7 +264,7 @@ func TestRunKeepsPagesCurrent(t *testing.T) {
 func TestExport(t *testing.T) {
 	s := newSite(t, ledger.Settings{})
 	s.traffic(60, "acme", "globex")
-	g := s.signIn(access.Read)
+	g := s.signIn(access.ReadPayloads)
 	g.post("/ui/export").want(http.StatusBadRequest, "Name the tenant")
 	g.post("/ui/export", "tenant", "nobody", "reason", "kept").want(http.StatusBadRequest, "nobody", `value="kept"`)
 	g.post("/ui/export", "tenant", "acme", "from", "2026-02-01", "to", "2026-01-31").want(http.StatusBadRequest, "ends before it starts")
@@ -283,7 +287,7 @@ func FuzzQuery(f *testing.F) {
 	s.append(chat("acme", "ann", "", ""))
 	theirs := s.append(chat("globex", "ann", "", ""))
 	s.settle()
-	g := s.signIn(access.Read, "acme")
+	g := s.signIn(access.ReadPayloads, "acme")
 	f.Fuzz(func(t *testing.T, query string) {
 		if _, err := url.ParseRequestURI("/?" + query); err != nil || strings.Contains(query, " ") {
 			t.Skip()
