@@ -226,6 +226,8 @@ const ledgerVerifier = (() => {
   ]);
 
   const isRecord = (row) => row.kind === 'call' || row.kind === 'event';
+  const inScope = (order, sessionId, dataKey) =>
+    order.scope === 'tenant' || (order.scope === 'session' && order.sessionId === sessionId) || inRanges(order.dataKeys, dataKey);
   const startsKey = (row) => row.kind === 'genesis' || row.kind === 'key' || (row.kind === 'recovery' && 'key' in row);
 
   function parseEntry({ bytes, where }) {
@@ -579,13 +581,13 @@ const ledgerVerifier = (() => {
       await reader.cancel().catch(() => {});
       filled = -1;
     }
-    need(filled === size, 'bundle', `${quote(name)} is damaged in the zip file`);
+    need(filled === size, 'malformed', `${quote(name)} is damaged in the zip file`);
     return content;
   }
 
   function openZip(bytes) {
     const data = view(bytes);
-    const check = (condition, message = 'is damaged or cut short') => need(condition, 'bundle', `the zip file ${message}`);
+    const check = (condition, message) => need(condition, message ? 'bundle-file' : 'malformed', `the zip file ${message ?? 'is damaged or cut short'}`);
     const slice = (at, length) => (check(at >= 0 && at + length <= bytes.length), bytes.subarray(at, at + length));
     const number = (at, length) => slice(at, length).reduceRight((n, byte) => n * 256 + byte, 0);
 
@@ -618,7 +620,6 @@ const ledgerVerifier = (() => {
       check(!files.has(name), `holds ${quote(name)} twice`);
       check((number(at + 40, 2) & 0xf000) !== 0xa000, `holds the link ${quote(name)}`);
       at = extraEnd + number(at + 32, 2);
-      if (name.endsWith('/')) continue;
       const read = async () => {
         if (flags & 1 || (method !== 0 && method !== 8)) throw new Refusal(`${quote(name)} is encrypted, or compressed by a method other than deflate`);
         check(number(header, 4) === 0x04034b50 && same(slice(header + 30, number(header + 26, 2)), rawName));
@@ -645,41 +646,44 @@ const ledgerVerifier = (() => {
     const paths = [...folder.keys()].filter((path) => !isLitter(path));
     const top = /^[^/]*\//.exec(paths[0] ?? '')?.[0] ?? '';
     const prefix = paths.every((path) => path.startsWith(top)) ? top : '';
-    return new Map(paths.map((path) => [path.slice(prefix.length), folder.get(path)]));
+    return new Map(paths.filter((path) => path !== prefix).map((path) => [path.slice(prefix.length), folder.get(path)]));
   }
 
   /** Authenticates the manifest before anything large is read, and returns the files that it vouches for. */
-  async function openBundle(files) {
+  async function openBundle(files, trusted) {
     const read = (name, limit) => {
-      need(files.has(name), 'bundle', `${name} is missing`);
-      need(files.get(name).size <= limit, 'bundle', `${name} is too large`);
+      need(files.has(name), 'missing', `${name} is missing`);
+      need(files.get(name).size <= limit, 'bundle-file', `${name} is too large`);
       return files.get(name).read();
     };
     const manifestBytes = await read('manifest.json', MAX_MANIFEST);
     const signature = decodeText(await read('manifest.sig', 1024), 'manifest.sig');
     const lastKeyLine = [...linesOf(await read('keys.jsonl', MAX_KEY_HISTORY), 'keys.jsonl')].at(-1);
     const signer = lastKeyLine && (await parseKey(parseEntry(lastKeyLine).row.key));
-    need(signer, 'bundle', 'keys.jsonl does not end with a key');
+    need(signer, 'malformed', 'keys.jsonl does not end with a key');
     const message = { manifestHash: hex(await sha256(manifestBytes)) };
     need(signature.endsWith('\n') && (await signer.attests('manifest', message, signature.slice(0, -1))), 'signature', 'manifest.json does not match its signature');
 
     const text = decodeText(manifestBytes, 'manifest.json');
     need(text.endsWith('\n'), 'malformed', 'manifest.json is cut short');
     const manifest = parseCanonical(text.slice(0, -1), 'manifest.json');
-    if (manifest.version !== 1) throw new Refusal(`newer format: the bundle claims version ${quote(manifest.version)}`, 'newer-format');
-    for (const name of files.keys()) need(BUNDLE_FILES.includes(name), 'bundle', `${quote(name)} was added to the bundle`);
-    need(isObject(manifest.files) && Object.keys(manifest.files).length === HASHED_FILES.length, 'bundle', 'the manifest does not list the files of a bundle');
+    if (manifest.version !== 1) {
+      need(trusted.some((key) => key.vkey === signer.vkey), 'untrusted-key', 'the bundle is of an unknown version, and none of your keys signed it');
+      throw new Refusal(`newer format: the bundle is of version ${quote(manifest.version)}`, 'newer-format');
+    }
+    for (const name of files.keys()) need(BUNDLE_FILES.includes(name), 'bundle-file', `${quote(name)} was added to the bundle`);
+    need(isObject(manifest.files) && Object.keys(manifest.files).length === HASHED_FILES.length, 'malformed', 'the manifest does not list the files of a bundle');
     let total = 0;
     for (const name of HASHED_FILES) {
-      need(files.has(name), 'bundle', `${name} is missing`);
-      need(files.get(name).size === manifest.files[name]?.size, 'bundle', `${name} was changed: its size is not the one that was signed`);
+      need(files.has(name), 'missing', `${name} is missing`);
+      need(files.get(name).size === manifest.files[name]?.size, 'bundle-file', `${name} was changed: its size is not the one that was signed`);
       total += files.get(name).size;
     }
     if (total > MAX_BYTES) throw new Refusal('the bundle unpacks to more than 1 GiB; use ledgerctl verify');
     const content = {};
     for (const name of HASHED_FILES) {
       content[name] = await files.get(name).read();
-      need(hex(await sha256(content[name])) === manifest.files[name].sha256, 'bundle', `${name} was changed after the bundle was signed`);
+      need(hex(await sha256(content[name])) === manifest.files[name].sha256, 'bundle-file', `${name} was changed after the bundle was signed`);
     }
     return { manifest, content, signer };
   }
@@ -701,7 +705,7 @@ const ledgerVerifier = (() => {
 
   /** Checks the export row against the manifest and the files, and returns it. */
   async function checkExportRow({ manifest, content }) {
-    const check = (condition, message) => need(condition, 'bundle', `the export row ${message}`);
+    const check = (condition, message) => need(condition, 'rule', `the export row ${message}`);
     let [last, lines] = [null, 0];
     for (last of linesOf(content['rows.jsonl'], 'rows.jsonl')) lines++;
     check(last, 'is missing');
@@ -719,9 +723,9 @@ const ledgerVerifier = (() => {
 
     const context = content['context.jsonl'];
     const before = lines - 1 + [...linesOf(context, 'context.jsonl')].length;
-    need(before === (row.count ?? 0), 'incomplete', `the export row counts ${plural(row.count ?? 0, 'row')}, but the bundle holds ${before}`);
+    need(before === (row.count ?? 0), 'missing', `the export row counts ${plural(row.count ?? 0, 'row')}, but the bundle holds ${before}`);
     const digest = await sha256(content['rows.jsonl'].subarray(0, -last.bytes.length - 1), context);
-    need(hex(digest) === row.entriesDigest, 'incomplete', 'the rows are not those that the export row was made for');
+    need(hex(digest) === row.entriesDigest, 'missing', 'the rows are not those that the export row was made for');
     return row;
   }
 
@@ -738,7 +742,7 @@ const ledgerVerifier = (() => {
 
     add({ row, file }) {
       const { tenantId, sessionId, seq } = this.exported;
-      const belongs = (condition) => need(condition, 'bundle', `row ${row.seq} does not belong in ${file}`);
+      const belongs = (condition) => need(condition, 'rule', `row ${row.seq} does not belong in ${file}`);
       const ofTenant = row.tenantId === tenantId;
       const ofSession = ofTenant && sessionId !== undefined && row.sessionId === sessionId;
       belongs(startsKey(row) === (file === 'keys.jsonl'));
@@ -763,15 +767,15 @@ const ledgerVerifier = (() => {
       const previous = this.#previous;
       if (!previous) {
         const opening = from && nanos(from) - (period === 'occurred' ? FIVE_MINUTES : 0n);
-        need(row[this.counter] === 0 || (from && nanos(row.recordedAt) < opening), 'incomplete', 'rows are missing from the start of the period');
+        need(row[this.counter] === 0 || (from && nanos(row.recordedAt) < opening), 'missing', 'rows are missing from the start of the period');
       }
       const follows = row[this.counter] === (previous ? previous[this.counter] + 1 : 0);
       if (row.seq !== seq) {
-        need(!previous || follows, 'incomplete', `rows are missing before row ${row.seq}`);
+        need(!previous || follows, 'missing', `rows are missing before row ${row.seq}`);
         return;
       }
       const pastEnd = previous && period === 'recorded' && to && nanos(previous.recordedAt) >= nanos(to);
-      need(follows || pastEnd, 'incomplete', 'rows are missing from the end of the period');
+      need(follows || pastEnd, 'missing', 'rows are missing from the end of the period');
     }
   }
 
@@ -779,8 +783,8 @@ const ledgerVerifier = (() => {
   class Disclosure {
     inPeriod = 0;
     disclosed = 0;
-    #withheld = [];
-    #orders = new Map(); // erasures and restrictions by seq
+    #claims = []; // judged at the end, since a later row may erase or hold an earlier one
+    #orders = [];
 
     constructor({ manifest, content }, exported) {
       this.exported = exported;
@@ -791,7 +795,7 @@ const ledgerVerifier = (() => {
 
     async add({ row, file }) {
       const { seq, period, payloads, tenantId } = this.exported;
-      if (row.tenantId === tenantId && oneOf('erasure', 'restriction')(row.kind)) this.#orders.set(row.seq, row);
+      if (row.tenantId === tenantId && oneOf('erasure', 'restriction', 'hold', 'release')(row.kind)) this.#orders.push(row);
       if (file !== 'rows.jsonl' || row.seq === seq) return;
       const time = period === 'occurred' ? timeOf(row) : nanos(row.recordedAt);
       if (time < (this.from ?? 0n) || (this.to !== null && time >= this.to)) return;
@@ -803,10 +807,11 @@ const ledgerVerifier = (() => {
       const line = this.lines.next().value;
       const payload = line && parseJSON(decodeText(line.bytes, line.where), line.where);
       check(payload?.seq === row.seq, 'is missing from payloads.jsonl');
-      check(oneOf('erased', 'restricted', payloads)(payload.state), 'is in an unknown state');
+      const { sessionId, holds = [], restrictions = [] } = row;
+      const standing = JSON.stringify([payload.state, payload.by, payload.heldBy]);
+      this.#claims.push({ seq: row.seq, dataKey: row.payload.dataKey, sessionId, named: [...holds, ...restrictions], standing });
       if (payload.state !== 'full') {
         check(!('text' in payload || 'base64' in payload), 'has content that its state does not allow');
-        if (payload.state !== 'scrubbed') this.#withheld.push({ seq: row.seq, dataKey: row.payload.dataKey, state: payload.state, by: payload.by });
         return;
       }
       const bytes = isText(payload.text) && !('base64' in payload) ? utf8(payload.text) : !('text' in payload) && unbase64(payload.base64);
@@ -816,19 +821,28 @@ const ledgerVerifier = (() => {
 
     finish() {
       need(this.lines.next().done, 'payload', 'payloads.jsonl has a line for no selected row');
-      for (const { seq, dataKey, state, by } of this.#withheld) {
-        const order = this.#orders.get(by);
-        const ordered = state === 'erased' ? order?.kind === 'erasure' && inRanges(order.dataKeys, dataKey) : order?.kind === 'restriction';
-        need(ordered, 'payload', `the payload of row ${seq} is withheld as ${state}, but no row orders that`);
+      const ofKind = (kind) => this.#orders.filter((order) => order.kind === kind);
+      const released = new Set(ofKind('release').map((release) => release.refers));
+      const inForce = (kind) => ofKind(kind).filter((order) => !order.refers && !released.has(order.seq)).map((order) => ({
+        ...order,
+        dataKeys: ofKind(kind).filter((part) => part === order || part.refers === order.seq).flatMap((part) => part.dataKeys ?? []),
+      }));
+      const [erasures, restrictions, holds] = [ofKind('erasure'), inForce('restriction'), inForce('hold')];
+      for (const { seq, dataKey, sessionId, named, standing } of this.#claims) {
+        const covers = (order) => inScope(order, sessionId, dataKey) || named.includes(order.seq);
+        const erasure = erasures.find((order) => inRanges(order.dataKeys, dataKey));
+        const by = restrictions.find(covers)?.seq;
+        const ordered = erasure ? ['erased', erasure.seq, null] : [by ? 'restricted' : this.exported.payloads, by, holds.find(covers)?.seq];
+        need(JSON.stringify(ordered) === standing, 'payload', `the payload of row ${seq} is not shown as the ledger's erasures, restrictions and holds order`);
       }
     }
   }
 
   async function verifyBundle(folder, { trusted, progress }) {
-    const bundle = await openBundle(tidy(folder));
+    const bundle = await openBundle(tidy(folder), trusted);
     const { manifest, content } = bundle;
     const checkpoint = parseCheckpoint(decodeText(content.checkpoint, 'the checkpoint'), 'the checkpoint');
-    need(manifest.origin === checkpoint.origin, 'bundle', 'the manifest and the checkpoint differ in origin');
+    need(manifest.origin === checkpoint.origin, 'rule', 'the manifest and the checkpoint differ in origin');
     const exported = await checkExportRow(bundle);
 
     const gaps = linesOf(content['proofs.jsonl'], 'proofs.jsonl');
@@ -849,7 +863,7 @@ const ledgerVerifier = (() => {
     disclosure.finish();
     const anchors = parseJSON(decodeText(content['anchors.json'], 'anchors.json'), 'anchors.json');
     const anchored = await checkAnchors(anchors, checkpoint, history);
-    need(!('since' in manifest) || anchored.includes(manifest.since), 'bundle', 'the earlier checkpoint that the manifest names is not in anchors.json');
+    need(!('since' in manifest) || anchored.includes(manifest.since), 'rule', 'the earlier checkpoint that the manifest names is not in anchors.json');
     history.checkTrust(trusted, checkpoint.origin);
     const notes = [...folder.keys()].filter(isLitter).map((path) => `${quote(path)} is not part of the bundle, and was not read.`);
     return { kind: 'bundle', history, checkpoint, rows: run.rows, notes, ...describeBundle(exported, run, disclosure) };
@@ -873,7 +887,6 @@ const ledgerVerifier = (() => {
     }
     if (payloads === 'full') proven.push(`The content of ${plural(disclosure.disclosed, 'row')} is disclosed, and is what was recorded.`);
     if (payloads === 'scrubbed') notChecked.push('The scrubbed prompts and answers. They are derived, and no row vouches for them.');
-    if (payloads !== 'none') notChecked.push('Whether each hold and restriction named in payloads.jsonl covers its row and is still in force.');
     return { proven, notChecked };
   }
 
@@ -960,8 +973,7 @@ const ledgerVerifier = (() => {
         for (let number = first; number <= last; number++) {
           const key = this.dataKeys.get(number);
           check(key && key.tenantId === row.tenantId, `erases data key ${number}, which is not its tenant's`);
-          const covers = (hold) => hold.scope === 'tenant' || (hold.scope === 'session' && hold.sessionId === key.sessionId) ||
-            inRanges(hold.dataKeys, number) || hold.payload?.dataKey === number || key.holds.has(hold.seq);
+          const covers = (hold) => inScope(hold, key.sessionId, number) || hold.payload?.dataKey === number || key.holds.has(hold.seq);
           check(!holds.some(covers), `erases data key ${number}, which is under a hold`);
           check(key.latest === null || !tenant.floor || nanos(row.recordedAt) >= key.latest + tenant.floor, `erases data key ${number} within the retention floor`);
           key.erased = true;

@@ -210,26 +210,29 @@ func TestTamperedBundles(t *testing.T) {
 	var anchors []chain.Anchor
 	must(t, json.Unmarshal([]byte(b["anchors.json"]), &anchors))
 	stranger := testledger.Create(t, attest.Ephemeral(), ledger.Settings{}).Key().String()
+	verify(t, s.resign(t, b, map[string]any{"version": 2}).zip(t), get(s.Status(t.Context())).Key.String()).expect(t, "a trusted later version", "newer-format", "")
 	verify(t, b.zip(t), stranger).expect(t, "another key", "untrusted-key", "")
 	for name, c := range map[string]struct {
 		bundle       bundle
 		class, words string
 	}{
 		"only signed again":     {s.resign(t, b, nil), "", ""},
-		"an added file":         {b.with("notes.txt", ""), "bundle", "was added"},
-		"a path":                {b.with("../desktop.ini", ""), "bundle", "unsafe name"},
-		"a dropped row":         {edit("rows.jsonl", line("rows.jsonl", 3), ""), "incomplete", "export row counts"},
-		"a changed row":         {edit("rows.jsonl", `"model":"m"`, `"model":"n"`), "incomplete", "not those"},
-		"a dropped context row": {edit("context.jsonl", line("context.jsonl", 0), ""), "incomplete", "export row counts"},
+		"an added file":         {b.with("notes.txt", ""), "bundle-file", "was added"},
+		"a path":                {b.with("../desktop.ini", ""), "bundle-file", "unsafe name"},
+		"a dropped row":         {edit("rows.jsonl", line("rows.jsonl", 3), ""), "missing", "export row counts"},
+		"a changed row":         {edit("rows.jsonl", `"model":"m"`, `"model":"n"`), "missing", "not those"},
+		"a dropped context row": {edit("context.jsonl", line("context.jsonl", 0), ""), "missing", "export row counts"},
 		"a dropped key":         {edit("keys.jsonl", line("keys.jsonl", 0), ""), "missing", "row 0"},
-		"a wider period":        {s.resign(t, b, map[string]any{"from": nil}), "bundle", "differ in from"},
-		"a later version":       {s.resign(t, b, map[string]any{"version": 2}), "newer-format", ""},
+		"a wider period":        {s.resign(t, b, map[string]any{"from": nil}), "rule", "differ in from"},
+		"a later version":       {s.resign(t, b, map[string]any{"version": 2}), "untrusted-key", ""},
 		"an older checkpoint":   {s.resign(t, b.with("checkpoint", string(s.early)), nil), "order", ""},
 		"a wrong consistency":   {edit("anchors.json", anchors[0].Consistency[0].String(), anchors[0].Consistency[1].String()), "fork", ""},
-		"no anchor for since":   {s.resign(t, b.with("anchors.json", "[]\n"), nil), "bundle", "earlier checkpoint"},
+		"no anchor for since":   {s.resign(t, b.with("anchors.json", "[]\n"), nil), "rule", "earlier checkpoint"},
 		"a dropped payload":     {edit("payloads.jsonl", line("payloads.jsonl", 1), ""), "payload", "missing"},
 		"a changed payload":     {edit("payloads.jsonl", `"base64":"bGVk`, `"base64":"bGVl`), "payload", "not the one"},
-		"a false erasure":       {edit("payloads.jsonl", `"restricted"`, `"erased"`), "payload", "no row orders"},
+		"a false erasure":       {edit("payloads.jsonl", `"restricted"`, `"erased"`), "payload", "is not shown as"},
+		"a hidden hold":         {edit("payloads.jsonl", `"heldBy"`, `"note"`), "payload", "is not shown as"},
+		"an added folder":       {b.with("notes/", ""), "bundle-file", "was added"},
 	} {
 		verify(t, c.bundle.zip(t), s.key).expect(t, name, c.class, c.words)
 	}
@@ -240,15 +243,15 @@ func TestHostileArchives(t *testing.T) {
 	s := newScene(t)
 	b := s.export(t, quarter)
 	twice := b.zip(t, func(w *zip.Writer) { get(w.Create("calls.csv")) })
-	verify(t, twice, s.key).expect(t, "a repeated name", "bundle", "twice")
+	verify(t, twice, s.key).expect(t, "a repeated name", "bundle-file", "twice")
 	link := b.zip(t, func(w *zip.Writer) {
 		header := &zip.FileHeader{Name: "desktop.ini"}
 		header.SetMode(fs.ModeSymlink)
 		get(w.CreateHeader(header))
 	})
-	verify(t, link, s.key).expect(t, "a link", "bundle", "link")
+	verify(t, link, s.key).expect(t, "a link", "bundle-file", "link")
 	whole := read(t, b.zip(t))
-	verify(t, write(t, "cut.zip", whole[:len(whole)/2]), s.key).expect(t, "half a zip", "bundle", "cut short")
+	verify(t, write(t, "cut.zip", whole[:len(whole)/2]), s.key).expect(t, "half a zip", "malformed", "cut short")
 
 	// A member that inflates to far more than it, and the manifest, declare.
 	packed := get(zip.OpenReader(bundle{"zeros": strings.Repeat("\x00", 8<<20)}.zip(t)))
@@ -256,7 +259,7 @@ func TestHostileArchives(t *testing.T) {
 	header := zip.FileHeader{Name: "calls.csv", Method: zip.Deflate, CompressedSize64: packed.File[0].CompressedSize64, UncompressedSize64: uint64(len(b["calls.csv"]))}
 	delete(b, "calls.csv")
 	bomb := b.zip(t, func(w *zip.Writer) { get(io.Copy(get(w.CreateRaw(&header)), get(packed.File[0].OpenRaw()))) })
-	verify(t, bomb, s.key).expect(t, "a bomb", "bundle", "damaged in the zip")
+	verify(t, bomb, s.key).expect(t, "a bomb", "malformed", "damaged in the zip")
 }
 
 func TestCompleteness(t *testing.T) {
@@ -274,11 +277,11 @@ func TestCompleteness(t *testing.T) {
 	}{
 		"all rows":                {export.PeriodOccurred, within(1, 12), "", "(9 rows)"},
 		"neighbours on each side": {export.PeriodRecorded, within(3, 7), "", "(9 rows)"},
-		"a gap":                   {export.PeriodOccurred, func(e *chain.Entry) bool { return e.TenantSeq != 12 }, "incomplete", "missing before"},
-		"no opening row":          {export.PeriodRecorded, within(4, 7), "incomplete", "from the start"},
-		"no closing row":          {export.PeriodRecorded, within(3, 6), "incomplete", "from the end"},
-		"no room for late rows":   {export.PeriodOccurred, within(3, 7), "incomplete", "from the end"},
-		"no rows":                 {export.PeriodOccurred, within(0, 0), "incomplete", ""},
+		"a gap":                   {export.PeriodOccurred, func(e *chain.Entry) bool { return e.TenantSeq != 12 }, "missing", "missing before"},
+		"no opening row":          {export.PeriodRecorded, within(4, 7), "missing", "from the start"},
+		"no closing row":          {export.PeriodRecorded, within(3, 6), "missing", "from the end"},
+		"no room for late rows":   {export.PeriodOccurred, within(3, 7), "missing", "from the end"},
+		"no rows":                 {export.PeriodOccurred, within(0, 0), "missing", ""},
 	} {
 		verify(t, s.forge(t, c.period, c.pick).zip(t), s.key).expect(t, name, c.class, c.words)
 	}
@@ -310,6 +313,26 @@ func TestFlippedBits(t *testing.T) {
 	if code != 0 || out != "verified\nverified\n" {
 		t.Errorf("exit %d: %s", code, out)
 	}
+}
+
+// FuzzVerdicts wants a verdict on any file, and no proof to pass that ledgerctl fails.
+func FuzzVerdicts(f *testing.F) {
+	var keys string
+	for _, c := range goldenCases(f) {
+		if c.Evidence != "ledger" && c.Class == "" && filepath.Base(c.Keys) == "sealed.pub" {
+			keys = c.Keys
+			f.Add(read(f, c.Path))
+		}
+	}
+	trust := testledger.Trusting(get(attest.ParseKey(strings.TrimSpace(readText(f, keys)))))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		path := write(t, "evidence", data)
+		if got := verify(t, path, keys); got.Result == "verified" && got.Kind != "bundle" {
+			if _, err := chain.VerifyProof(data, trust); err != nil {
+				t.Errorf("only the second verifier accepts it: %v", err)
+			}
+		}
+	})
 }
 
 func TestCommandLine(t *testing.T) {

@@ -228,7 +228,8 @@ func (s *site) damage(old, replacement string) {
 func TestChangedRowIsNotShownAsProven(t *testing.T) {
 	s := newSite(t, ledger.Settings{})
 	row := rowPath(s.append(chat("acme", "ann", "hello", "")))
-	s.viewer.verifier.verify(t.Context(), s.Ledger.Ledger, ledger.VerifyOptions{})
+	// A real check would leave the intact row in the reader's cache.
+	s.viewer.verifier.update(func(c *check) { c.At, c.Passed = time.Now(), true })
 	s.damage(`"model":"m"`, `"model":"x"`)
 	s.signIn(access.Read, "acme").get(row).want(http.StatusOK, "does not verify").lacks("In the signed checkpoint")
 	if len(s.viewer.verifier.requested) == 0 {
