@@ -15,13 +15,14 @@ type Tail struct {
 
 // Follower finds the longest valid signed continuation of a chain.
 type Follower struct {
-	keys    keyHistory
-	next    int64
-	prev    Digest
-	pending []*Entry // valid, but not yet covered by a signature
-	stopped bool
-	tail    Tail
-	forged  *Problem
+	keys      keyHistory
+	next      int64
+	prev      Digest
+	pending   []*Entry // valid, but not yet covered by a signature
+	stopped   bool
+	unvouched bool // a recovery row started a key
+	tail      Tail
+	forged    *Problem
 }
 
 // Follow starts after the row last, with key in force, in a ledger whose
@@ -54,12 +55,17 @@ func (f *Follower) take(line *checkedLine) []*Entry {
 	}
 	// No crash makes a whole, canonical entry that is wrong.
 	switch {
+	case f.unvouched:
+		f.forged = problemf(ClassUntrusted, "past the checkpoint, a key for which no earlier one vouches starts here and signs more rows")
 	case line.Seq != f.next:
 		f.forged = problemf(ClassOrder, "row %d stands here, past the checkpoint", line.Seq)
 	case line.Prev != f.prev:
 		f.forged = problemf(ClassLink, "this row, past the checkpoint, does not link to the one before")
-	case line.StartsKey() && line.Kind != KindKey && len(f.pending) > 0:
-		f.forged = problemf(ClassSignature, "the rows before this recovery row are unsigned")
+	case line.Kind == KindRecovery && line.StartsKey():
+		// Anyone can sign such a row, so only a checkpoint makes it count. Its
+		// writer publishes one before it goes on.
+		f.unvouched = true
+		return nil
 	default:
 		f.forged = f.keys.authenticate(&line.Entry, line.signer)
 	}

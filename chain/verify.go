@@ -1,6 +1,7 @@
 package chain
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -50,6 +51,7 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 	type result struct {
 		Block
 		lines  []checkedLine
+		count  int64 // of line feeds
 		damage error
 	}
 	check := func(block Block) (result, error) {
@@ -64,12 +66,13 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 			spare = *buffer
 		}
 		lines := checkLines(spare, data, *guess.Load())
-		return result{Block: block, lines: lines}, checkPayloads(lines, evidence.Payload)
+		return result{Block: block, lines: lines, count: int64(bytes.Count(data, []byte("\n")))}, checkPayloads(lines, evidence.Payload)
 	}
 	for r, err := range parallel.Map(ctx, evidence.Blocks, check) {
 		if err != nil {
 			return nil, err
 		}
+		w.checkPlace(r.Block, r.count)
 		if r.damage != nil {
 			rows.unreadable(r.Block, r.damage)
 		}
@@ -135,6 +138,18 @@ type walk struct {
 	stored   []tlog.Hash
 	// roots are those of the sizes that outside checkpoints have.
 	roots map[int64]tlog.Hash
+
+	lines    int64
+	misfiled *Problem
+}
+
+// checkPlace notes a block that is not where the store says. A reader, which
+// looks rows up by that place, would find other lines than were verified.
+func (w *walk) checkPlace(b Block, lines int64) {
+	if b.First != w.lines && w.misfiled == nil {
+		w.misfiled = problemf(ClassOrder, "the file claims to hold this row, but its lines come after %d others", w.lines).at(b.First, b.First, b.File)
+	}
+	w.lines += lines
 }
 
 func newWalk(evidence *Evidence, options Options) (*walk, error) {
@@ -191,6 +206,9 @@ func (w *walk) progress(done int64) {
 
 func (w *walk) finish() (*Verdict, error) {
 	v := w.verdict
+	if w.misfiled != nil && len(v.Problems) == 0 {
+		v.Fail(w.misfiled)
+	}
 	if !w.extends(w.checkpoint) {
 		if len(v.Problems) == 0 {
 			v.Fail(&Problem{Class: ClassCheckpoint, File: "checkpoint", Detail: "the rows do not hash to the checkpoint's root: the checkpoint was changed, or rows were replaced and signed again"})

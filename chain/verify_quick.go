@@ -28,6 +28,7 @@ func VerifyQuick(ctx context.Context, evidence Evidence, options Options) (*Verd
 		} else if err != nil {
 			return nil, err
 		}
+		w.checkPlace(block.Block, int64(len(block.leaves)))
 		for i, leaf := range block.leaves {
 			seq := w.tree.Size()
 			if seq == v.Size {
@@ -58,6 +59,7 @@ func VerifyQuick(ctx context.Context, evidence Evidence, options Options) (*Verd
 }
 
 type hashedBlock struct {
+	Block
 	leaves  []tlog.Hash
 	notable map[int]*Entry // key rows, and rows that may be of a later version
 }
@@ -67,7 +69,7 @@ func hashBlock(block Block) (hashedBlock, error) {
 	if err != nil {
 		return hashedBlock{}, err
 	}
-	hashed := hashedBlock{leaves: make([]tlog.Hash, 0, len(data)/256), notable: map[int]*Entry{}}
+	hashed := hashedBlock{Block: block, leaves: make([]tlog.Hash, 0, len(data)/256), notable: map[int]*Entry{}}
 	for {
 		line, rest, terminated := bytes.Cut(data, []byte("\n"))
 		if !terminated {

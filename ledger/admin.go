@@ -251,7 +251,7 @@ func (l *Ledger) RecordAccess(ctx context.Context, tenant string, rows []int64, 
 }
 
 // RecordExport appends the export row of a scope. describe runs while nothing
-// else can be appended, and may read but not write or take a checkpoint. Of
+// else can be appended, and may read rows and call nothing else. Of
 // the row that it is given it sets From, To, Period, Payloads, Count and
 // EntriesDigest; the row's Seq is the one it will get.
 func (l *Ledger) RecordExport(ctx context.Context, scope Scope, why Reason, describe func(*chain.Row) error) (*chain.Entry, error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/chain"
@@ -115,13 +116,16 @@ func (l *Ledger) prepare(ctx context.Context, row chain.Row, payload Payload) (*
 		return nil, ctx.Err()
 	}
 	p.original = new(payload)
-	return p, l.cleanPayload(ctx, p)
+	return p, l.cleanPayload(ctx, p, chain.MaxNumber)
 }
 
 func (l *Ledger) checkRow(row *chain.Row) error {
 	now := l.options.Now()
 	if row.OccurredAt.After(now.Add(chain.MaxClockSkew)) {
 		return fault.Refused("occurredAt: %s is in the future", row.OccurredAt.Format(time.RFC3339))
+	}
+	if row.TenantID != strings.TrimSpace(row.TenantID) {
+		return fault.Refused("tenantId: it starts or ends with a space, which would make it another tenant")
 	}
 	row.RecordedAt = now.Truncate(time.Microsecond)
 	var scratch [1024]byte
@@ -131,11 +135,12 @@ func (l *Ledger) checkRow(row *chain.Row) error {
 	return checkTexts(row)
 }
 
-func (l *Ledger) cleanPayload(ctx context.Context, p *prepared) error {
+// cleanPayload scrubs by the policy that was in force for row seq.
+func (l *Ledger) cleanPayload(ctx context.Context, p *prepared, seq int64) error {
 	if payloadRules[p.row.Kind] != asTraffic {
 		return fmt.Errorf("a %s row has no redaction rule for traffic", p.row.Kind)
 	}
-	s, err := l.scrubbers(ctx)
+	s, err := l.scrubbersAt(ctx, seq)
 	if err != nil {
 		return err
 	}

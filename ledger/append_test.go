@@ -249,3 +249,17 @@ func TestReadersRaiseNoFalseAlarm(t *testing.T) {
 	stop()
 	writer.Wait()
 }
+
+func TestADuplicateIsKnownAcrossAChangeOfPolicy(t *testing.T) {
+	b := newBench(t, ledger.Settings{})
+	c := call("s", 0, "someone@example.com")
+	b.add(c)
+	ok(b.SetScrubbing(t.Context(), chain.ScrubPII, nil, operator))(t)
+	if ack := ok(b.Append(t.Context(), c))(t); !ack.Duplicate {
+		t.Fatalf("got %+v", ack)
+	}
+	c.SeqWithinTurn++
+	if p := ok(b.payload(b.add(c)[0]))(t); p.Subject == c.Subject {
+		t.Fatal("the new policy is not in force")
+	}
+}

@@ -166,8 +166,8 @@ func (c *cleaner) response(r Response) Response {
 }
 
 func (c *cleaner) traffic(p Payload) Payload {
-	if len(p.Subject) > maxIDSize || !utf8.ValidString(p.Subject) {
-		c.err = fault.Refused("subject: it must be UTF-8 of at most %d bytes", maxIDSize)
+	if len(p.Subject) > maxIDSize || !utf8.ValidString(p.Subject) || p.Subject != strings.TrimSpace(p.Subject) {
+		c.err = fault.Refused("subject: it must be UTF-8 of at most %d bytes, with no space at either end", maxIDSize)
 	}
 	return Payload{
 		Subject: c.text("subject", p.Subject), Request: c.request(p.Request), Response: c.response(p.Response),

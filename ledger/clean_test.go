@@ -90,7 +90,7 @@ func TestNothingIsWrittenWhenTheScrubberFails(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer l.Close() //nolint:errcheck // the test has ended
-	l.secrets.scrubbers = scrubbers{traffic: brokenScrubber{}, reason: brokenScrubber{}}
+	l.secrets.scrubbers[0] = scrubbers{traffic: brokenScrubber{}, reason: brokenScrubber{}}
 	call := Call{SessionID: "s", TurnID: "t", Model: "m", Request: Request{Body: []byte("text")}}
 	_, appendErr := l.Append(t.Context(), call)
 	_, beginErr := l.Begin(t.Context(), call)

@@ -7,9 +7,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -139,4 +141,85 @@ func TestReadersWriteNothing(t *testing.T) {
 	if after := ok(os.ReadDir(b.dir))(t); len(after) != before {
 		t.Fatalf("reading left %v", after)
 	}
+}
+
+func (b *bench) path(name string) string { return filepath.Join(b.dir, filepath.FromSlash(name)) }
+
+// putBack returns a function that restores a file as it is now, and drops the
+// cache, as restoring a backup would.
+func (b *bench) putBack(name string) func() {
+	_, _ = b.Checkpoint(b.t.Context()) // it fails only if the writer is closed
+	data := ok(os.ReadFile(b.path(name)))(b.t)
+	return func() {
+		check(b.t, b.Close())
+		check(b.t, os.WriteFile(b.path(name), data, 0o666))
+		check(b.t, os.RemoveAll(b.path("cache")))
+	}
+}
+
+func TestASegmentCannotShadowVerifiedRows(t *testing.T) {
+	b := twoPeople(t)
+	check(t, b.Close())
+	check(t, os.WriteFile(b.path("rows/000000000002.jsonl"), []byte("junk\nanother row 3\n"), 0o666))
+	wantClass(t, b.verifyError(), chain.ClassOrder)
+	_, err := b.reader().Verify(t.Context(), ledger.VerifyOptions{Options: b.trust(), Quick: true})
+	wantClass(t, err, chain.ClassOrder)
+}
+
+func TestAStrangersKeyInTheTailIsNotFollowed(t *testing.T) {
+	b := twoPeople(t)
+	restore := b.putBack("checkpoint")
+	check(t, b.Close())
+	stranger := ledger.Options{KeyStore: attest.Ephemeral()}
+	b.Ledger = ok(ledger.RecoverKey(t.Context(), ledger.Dir(b.dir), ledger.Reason{Actor: "stranger"}, stranger))(t)
+	b.add(call("forged", 0, ""))
+	restore()
+	wantClass(t, b.verifyError(), chain.ClassUntrusted)
+	if status := ok(b.reader().Status(t.Context()))(t); !status.Key.Equal(b.key) || status.Size != 5 {
+		t.Errorf("a reader sees %+v", status)
+	}
+	_, err := ledger.Open(t.Context(), ledger.Dir(b.dir), stranger)
+	wantClass(t, err, chain.ClassUntrusted)
+}
+
+func TestAnOlderCheckpointOrKeyringCostsNoAcknowledgedRow(t *testing.T) {
+	b := twoPeople(t)
+	olderCheckpoint, olderKeys := b.putBack("checkpoint"), b.putBack("keyring/datakeys")
+	b.add(call("c", 0, "user-19"), call("d", 0, "user-20"))
+	ok(b.Erase(t.Context(), ledger.Scope{Subject: "user-19"}, operator))(t)
+	last := b.add(call("e", 0, "user-17"))[0]
+	currentKeys := b.putBack("keyring/datakeys")
+
+	olderCheckpoint()
+	olderKeys()
+	_, err := ledger.Open(t.Context(), ledger.Dir(b.dir), b.options)
+	wantClass(t, err, chain.ClassDataKey)
+	currentKeys()
+	b.reopen()
+	if b.verify().Size != last+1 {
+		t.Fatal("rows were set aside")
+	}
+
+	// Under a checkpoint the writer opens, but must not claim to have found
+	// all of a person's payloads.
+	olderKeys()
+	b.reopen()
+	if _, err := b.Erase(t.Context(), first, operator); !errors.Is(err, chain.ErrEvidence) {
+		t.Fatalf("erasing with part of the keyring: %v", err)
+	}
+}
+
+func TestSwappedDataKeysEraseNobody(t *testing.T) {
+	b := twoPeople(t)
+	keys := ok(os.ReadFile(b.path("keyring/datakeys")))(t)
+	check(t, os.WriteFile(b.path("keyring/datakeys"), slices.Concat(keys[84:168], keys[:84], keys[168:]), 0o666))
+	if _, err := b.Erase(t.Context(), first, operator); !errors.Is(err, chain.ErrEvidence) {
+		t.Fatalf("got %v", err)
+	}
+	check(t, b.Close())
+	_, err := b.reader().Verify(t.Context(), ledger.VerifyOptions{Options: b.trust(), Open: true})
+	wantClass(t, err, chain.ClassDataKey)
+	check(t, os.WriteFile(b.path("keyring/datakeys"), keys, 0o666))
+	check(t, os.Remove(b.path("keyring/"+b.key.ID()+".json")))
+	wantClass(t, b.verifyError(), chain.ClassDataKey)
 }

@@ -64,8 +64,8 @@ func (b *batch) admit(ctx context.Context, p *prepared) (*pending, Ack, error) {
 	if err != nil {
 		return nil, Ack{}, err
 	}
-	if p.original != nil && p.policyRow != b.state.policy.Seq {
-		if err := b.cleanPayload(ctx, p); err != nil {
+	if p.original != nil && p.policyRow != b.state.policyAt(b.next).Seq {
+		if err := b.cleanPayload(ctx, p, b.next); err != nil {
 			return nil, Ack{}, err
 		}
 	}
@@ -152,6 +152,11 @@ func (b *batch) compare(ctx context.Context, seq int64, p *prepared) (Ack, error
 			return Ack{}, err
 		}
 		content = payload.raw
+	}
+	if p.original != nil && p.policyRow != b.state.policyAt(seq).Seq {
+		if err := b.cleanPayload(ctx, p, seq); err != nil {
+			return Ack{}, err
+		}
 	}
 	if !sameRow(e.Row, p.row) || !sameContent(content, p.content) {
 		return Ack{}, conflict(&p.row, fmt.Sprintf("row %d", seq))

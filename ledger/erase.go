@@ -10,9 +10,10 @@ import (
 
 // A selection is data keys that are not erased yet.
 type selection struct {
-	keys     chain.Spans
-	payloads int64
-	blocker  *chain.Row // the first row that forbids erasing one of them
+	keys       chain.Spans
+	payloads   int64
+	unsearched int64      // data keys of the tenant whose subject cannot be told
+	blocker    *chain.Row // the first row that forbids erasing one of them
 }
 
 func (l *Ledger) choose(ids func(yield func(int64) bool), keep func(id int64, use *chain.KeyUse) bool) (s selection, err error) {
@@ -25,13 +26,24 @@ func (l *Ledger) choose(ids func(yield func(int64) bool), keep func(id int64, us
 		if err != nil {
 			return s, err
 		}
-		if keep(id, use) {
+		if keep(id, use) && !l.namesRestriction(id, use) {
 			s.keys, s.blocker = s.keys.Add(id), cmp.Or(s.blocker, l.state.controls.Blocker(id, use, now))
 		}
 	}
 	rows, err := l.idx.KeyRows(s.keys)
 	s.payloads = int64(len(rows))
 	return s, err
+}
+
+// namesRestriction reports whether a data key is what ties a restriction in
+// force to its subject. Erasing it would lift the restriction unseen.
+func (l *Ledger) namesRestriction(id int64, use *chain.KeyUse) bool {
+	for control := range l.state.controls.InForce(use.Tenant) {
+		if control.Kind == chain.KindRestriction && control.Scope == chain.ScopeSubject && control.DataKey() == id {
+			return true
+		}
+	}
+	return false
 }
 
 func (l *Ledger) selectKeys(ctx context.Context, scope Scope) (selection, error) {
@@ -46,21 +58,24 @@ func (l *Ledger) selectKeys(ctx context.Context, scope Scope) (selection, error)
 	inScope := func(_ int64, use *chain.KeyUse) bool {
 		return use.Tenant == tenant && (scope.Session == "" || use.Session == session)
 	}
-	var keys chain.Spans
+	var match subjectMatch
 	var err error
 	if scope.Subject != "" {
-		keys, err = l.subjectKeys(ctx, tenant, scope.Subject)
+		match, err = l.matchSubject(ctx, tenant, scope.Subject, l.idx.Head().DataKeys)
 	} else if err = l.checkKnown(scope); err == nil {
 		err = l.idx.KeyUses(func(id int64, use *chain.KeyUse) {
 			if inScope(id, use) {
-				keys = keys.Add(id)
+				match.keys = match.keys.Add(id)
 			}
 		})
 	}
 	if err != nil {
 		return selection{}, err
 	}
-	return l.choose(keys.All, inScope)
+	lost, lostErr := l.choose(match.lost.All, inScope)
+	s, err := l.choose(match.keys.All, inScope)
+	s.unsearched = lost.keys.Len()
+	return s, cmp.Or(err, lostErr)
 }
 
 // Plan is what an erasure would destroy.
@@ -70,6 +85,9 @@ type Plan struct {
 	DataKeys int64       `json:"dataKeys"`
 	// BlockedBy is the hold or retention row that forbids it now, or 0.
 	BlockedBy int64 `json:"blockedBy,omitempty"`
+	// Unsearched counts the tenant's data keys that are wrapped under a lost
+	// key. Some may be the subject's, and would open if that key turned up.
+	Unsearched int64 `json:"unsearched,omitempty"`
 }
 
 func (l *Ledger) selectToErase(ctx context.Context, scope Scope) (selection, error) {
@@ -91,7 +109,7 @@ func (l *Ledger) PlanErasure(ctx context.Context, scope Scope) (plan Plan, err e
 			return err
 		}
 		rows, err := l.idx.KeyRows(s.keys)
-		if plan = (Plan{Rows: spansOf(rows), Payloads: s.payloads, DataKeys: s.keys.Len()}); s.blocker != nil {
+		if plan = (Plan{Rows: spansOf(rows), Payloads: s.payloads, DataKeys: s.keys.Len(), Unsearched: s.unsearched}); s.blocker != nil {
 			plan.BlockedBy = s.blocker.Seq
 		}
 		return err

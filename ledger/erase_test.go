@@ -263,3 +263,10 @@ func TestScopesDoNotReachOtherTenants(t *testing.T) {
 		}
 	}
 }
+
+func TestErasureLeavesARestrictionInForce(t *testing.T) {
+	b := twoPeople(t)
+	restriction := ok(b.Restrict(t.Context(), first, operator))(t).Seq
+	ok(b.Erase(t.Context(), ledger.Scope{}, operator))(t)
+	b.wantWithheld(false, restriction, b.add(call("new", 0, "user-17"))...)
+}

@@ -60,7 +60,7 @@ func NewReader(source Source, options Options) *Reader {
 	if options.Now == nil {
 		options.Now = time.Now
 	}
-	return &Reader{source: source, options: options}
+	return &Reader{source: source, options: options, secrets: secrets{scrubbers: map[int64]scrubbers{}}}
 }
 
 // Close releases the source, and the keystores that the reader opened.

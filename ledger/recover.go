@@ -56,7 +56,7 @@ func (l *Ledger) open(ctx context.Context, adopt func() error) error {
 		return l.refuseDamage(err)
 	}
 	l.setMode(&l.state.genesis.Row)
-	if err := l.follow(ctx, func(entries []*chain.Entry) error { return l.acceptTail(ctx, entries) }); err != nil {
+	if err := l.loadTail(ctx, checkpoint.Size); err != nil {
 		return l.refuseDamage(err)
 	}
 	if l.idx.Damaged() {
@@ -121,7 +121,7 @@ func (l *Ledger) load(ctx context.Context, checkpoint *chain.Checkpoint) error {
 	if edge.Root() != checkpoint.Root || !checkpoint.SignedBy(l.state.keyAt(checkpoint.Size)) {
 		return &chain.Problem{Class: chain.ClassCheckpoint, Detail: "the rows are not those that the checkpoint signs"}
 	}
-	return l.checkRecentPayloads(ctx, checkpoint.Size)
+	return nil
 }
 
 // checkIndexedRows compares stored lines with the leaves in the index.
@@ -208,42 +208,34 @@ func (l *Ledger) accept(entries []*chain.Entry) error {
 	return l.applyAll(entries)
 }
 
-// acceptTail keeps rows past the checkpoint up to the last signed one whose
-// payload and data key, and all earlier ones, are whole.
-func (l *Ledger) acceptTail(ctx context.Context, entries []*chain.Entry) error {
-	whole := 0
-	for i, e := range entries {
-		var err error
-		if e.Payload != nil {
+// loadTail takes in the signed rows past the checkpoint. Their payloads and data
+// keys were durable before they were, so a missing one is damage, not a crash,
+// and the row may have been acknowledged.
+func (l *Ledger) loadTail(ctx context.Context, size int64) error {
+	forged, err := l.follow(ctx, l.accept)
+	if problem, ok := errors.AsType[*chain.Problem](forged); ok && problem.Class == chain.ClassUntrusted {
+		return problem
+	} else if err != nil {
+		return err
+	}
+	for e, err := range l.scan(ctx, Filter{From: size, To: l.state.size()}) {
+		if err == nil && e.Payload != nil && l.state.controls.ErasedBy(e.DataKey()) == 0 {
 			if _, err = l.storedPayload(ctx, e); err == nil && e.DataKey() != 0 {
 				_, err = l.intactDataKey(ctx, e)
 			}
 		}
-		if errors.Is(err, chain.ErrEvidence) {
-			return cmp.Or(l.accept(entries[:whole]), errStopFollowing)
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
-		if e.Sig != nil {
-			whole = i + 1
-		}
 	}
-	return l.accept(entries)
+	return l.checkRecentPayloads(ctx, size)
 }
 
 // catchUp takes in what other writers of a shared store have appended.
 func (l *Ledger) catchUp(ctx context.Context, rows int64) error {
-	err := l.follow(ctx, func(entries []*chain.Entry) error {
-		for _, e := range entries {
-			// Anyone who can write to the store can make such a row.
-			if e.StartsKey() && e.Kind != chain.KindKey {
-				return fmt.Errorf("row %d starts a key that the current one does not vouch for: check it, then open the ledger again", e.Seq)
-			}
-		}
-		return l.accept(entries)
-	})
+	_, err := l.follow(ctx, l.accept)
 	if err == nil && l.state.size() != rows {
-		return fault.Evidence("%s holds %d rows, but its valid signed chain has %d; run `ledgerctl verify`", l.store, rows, l.state.size())
+		return fault.Evidence("%s holds %d rows, but its valid signed chain has %d; run `ledgerctl verify`, and after a key recovery open it again", l.store, rows, l.state.size())
 	}
 	if err == nil && l.idx.Damaged() {
 		return l.rebuildIndex(ctx)

@@ -98,8 +98,10 @@ func (l *Ledger) startKey(ctx context.Context, store attest.KeyStore, row chain.
 		return err
 	}
 	p.row.Key = key.String()
-	_, err = l.commitRows(ctx, key, p)
-	return err
+	if _, err = l.commitRows(ctx, key, p); err != nil {
+		return err
+	}
+	return l.publish(ctx) // until then, the row does not count
 }
 
 // Promotion says how a copy becomes the writer.

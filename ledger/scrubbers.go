@@ -35,13 +35,18 @@ func (r *Reader) Clean(ctx context.Context, request Request) (Request, []redact.
 }
 
 func (r *Reader) scrubbers(ctx context.Context) (scrubbers, error) {
+	return r.scrubbersAt(ctx, chain.MaxNumber)
+}
+
+// scrubbersAt are those that were in force for row seq.
+func (r *Reader) scrubbersAt(ctx context.Context, seq int64) (scrubbers, error) {
 	var genesis, policy *chain.Entry
-	if err := r.view(ctx, recent, func(s *state) { genesis, policy = s.genesis, s.policy }); err != nil {
+	if err := r.view(ctx, recent, func(s *state) { genesis, policy = s.genesis, s.policyAt(seq) }); err != nil {
 		return scrubbers{}, err
 	}
 	r.secrets.scrubbing.Lock()
 	defer r.secrets.scrubbing.Unlock()
-	if s := r.secrets.scrubbers; s.traffic != nil && s.policyRow == policy.Seq {
+	if s, built := r.secrets.scrubbers[policy.Seq]; built {
 		return s, nil
 	}
 	config := redact.Config{Level: policy.Scrub, ShortTokens: genesis.Payloads == chain.PayloadsClear}
@@ -70,7 +75,7 @@ func (r *Reader) scrubbers(ctx context.Context) (scrubbers, error) {
 	}
 	s, err := newScrubbers(config)
 	if s.policyRow = policy.Seq; err == nil {
-		r.secrets.scrubbers = s
+		r.secrets.scrubbers[policy.Seq] = s
 	}
 	return s, err
 }

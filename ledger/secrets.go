@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +12,6 @@ import (
 	"sync"
 
 	"github.com/ledgerctl/ledgerctl/attest"
-	"github.com/ledgerctl/ledgerctl/chain"
-	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/keyring"
 )
 
@@ -27,7 +24,7 @@ type secrets struct {
 	rings    map[string]keyring.Ring // by key id
 
 	scrubbing sync.Mutex
-	scrubbers scrubbers
+	scrubbers map[int64]scrubbers // by policy row
 }
 
 func (s *secrets) close() (err error) {
@@ -228,37 +225,4 @@ func (r *Reader) dataKeys(ctx context.Context) iter.Seq2[dataKey, error] {
 			}
 		}
 	}
-}
-
-func (r *Reader) subjectKeys(ctx context.Context, tenant, subject string) (keys chain.Spans, err error) {
-	ring, err := r.ring(ctx)
-	if err != nil {
-		return nil, err
-	}
-	tags := map[uint32]keyring.Tag{}
-	for _, epoch := range ring {
-		tags[epoch.Number] = epoch.Tag(tenant, subject)
-	}
-	for key, err := range r.dataKeys(ctx) {
-		if err != nil {
-			return nil, err
-		}
-		if !key.record.Intact() {
-			if standing, err := r.Standing(ctx, &chain.Row{Payload: &chain.PayloadRef{DataKey: key.id}}); err != nil || standing.ErasedBy == 0 {
-				return nil, cmp.Or(err, fault.Evidence("data key %d is damaged, so its subject is unknown: restore the keyring, or erase its session", key.id))
-			}
-			continue
-		}
-		tag, known := tags[key.record.Epoch()]
-		if !known {
-			if epoch, err := r.epoch(ctx, key.record.Epoch()); err == nil {
-				tag = epoch.Tag(tenant, subject)
-			}
-			tags[key.record.Epoch()] = tag
-		}
-		if tag != (keyring.Tag{}) && tag == key.record.Tag() {
-			keys = keys.Add(key.id)
-		}
-	}
-	return keys, nil
 }

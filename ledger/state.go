@@ -23,7 +23,7 @@ import (
 type state struct {
 	last        *chain.Entry
 	genesis     *chain.Entry
-	policy      *chain.Entry // the genesis row, or the latest policy row
+	policies    []*chain.Entry // the genesis row, and the policy rows
 	keys        []chain.KeyPeriod
 	controls    chain.Controls
 	controlRows []int64
@@ -51,6 +51,15 @@ func (s *state) keyAt(size int64) (key attest.Key) {
 	return key
 }
 
+// policyAt is the row that says how row seq was scrubbed.
+func (s *state) policyAt(seq int64) *chain.Entry {
+	i := len(s.policies) - 1
+	for i > 0 && s.policies[i].Seq >= seq {
+		i--
+	}
+	return s.policies[i]
+}
+
 // apply takes a later row. Rows that control nothing may be passed over.
 func (s *state) apply(e *chain.Entry) error {
 	if err := e.CheckVersion(); err != nil {
@@ -73,9 +82,9 @@ func (s *state) apply(e *chain.Entry) error {
 	s.controlRows, s.controlSum = append(s.controlRows, e.Seq), chainDigest(s.controlSum, e.Hash)
 	switch e.Kind {
 	case chain.KindGenesis:
-		s.genesis, s.policy, s.controlled = e, e, map[string]bool{}
+		s.genesis, s.policies, s.controlled = e, []*chain.Entry{e}, map[string]bool{}
 	case chain.KindPolicy:
-		s.policy = e
+		s.policies = append(s.policies, e)
 	case chain.KindErasure:
 		s.erasures = append(s.erasures, e)
 	}
@@ -168,7 +177,7 @@ func (r *Reader) Refresh(ctx context.Context) error {
 		return err
 	}
 	// A bad tail is for verify to report. Readers stop where it starts.
-	if err := r.follow(ctx, r.applyAll); err != nil {
+	if _, err := r.follow(ctx, r.applyAll); err != nil {
 		return err
 	}
 	r.refreshed.Store(&began)
@@ -230,32 +239,30 @@ func (r *Reader) scanControls(ctx context.Context, size int64) error {
 	return nil
 }
 
-var errStopFollowing = errors.New("stop following")
-
 // follow hands accept the valid signed rows that come after the state's last.
-func (r *Reader) follow(ctx context.Context, accept func([]*chain.Entry) error) error {
+// forged is why they end, if no crash explains it.
+func (r *Reader) follow(ctx context.Context, accept func([]*chain.Entry) error) (forged, err error) {
 	from := r.state.size()
 	follower := chain.Follow(r.state.last, r.state.key(), r.state.genesis.Sign)
 	for block, err := range r.source.Entries(ctx, from) {
 		if err != nil {
-			return err
+			return nil, err
 		}
 		data, err := block.Load()
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for skip := from - block.First; skip > 0; skip-- {
 			_, data, _ = bytes.Cut(data, []byte("\n"))
 		}
 		if entries := follower.Feed(data); len(entries) > 0 {
-			if err := accept(entries); errors.Is(err, errStopFollowing) {
-				break
-			} else if err != nil {
-				return err
+			if err := accept(entries); err != nil {
+				return nil, err
 			}
 		}
 	}
-	return nil
+	_, forged = follower.Tail()
+	return forged, nil
 }
 
 // view runs read on a state that is at most maxAge old.
@@ -287,7 +294,7 @@ type Status struct {
 // Status reads the ledger's settings and extent. It verifies nothing.
 func (r *Reader) Status(ctx context.Context) (status Status, err error) {
 	err = r.view(ctx, 0, func(s *state) {
-		status = Status{s.key().Name(), s.key(), slices.Clone(s.keys), s.size(), s.genesis.Sign, s.genesis.Payloads, s.policy.Scrub}
+		status = Status{s.key().Name(), s.key(), slices.Clone(s.keys), s.size(), s.genesis.Sign, s.genesis.Payloads, s.policyAt(s.size()).Scrub}
 	})
 	return status, err
 }

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/keyring"
 	"github.com/ledgerctl/ledgerctl/internal/parallel"
 )
 
@@ -83,6 +85,17 @@ func (r *Reader) verifyOnce(ctx context.Context, options VerifyOptions) ([]byte,
 		verify = chain.VerifyQuick
 	}
 	verdict, err := verify(ctx, evidence, options.Options)
+	if _, remote := r.source.(payloadOpener); err == nil && !remote && verdict.Payloads > 0 && r.sealed(ctx) {
+		// Without the epoch keys, no data key opens.
+		key := verdict.Keys[len(verdict.Keys)-1].Key
+		if _, err := r.keyDocument(ctx, key); errors.Is(err, fs.ErrNotExist) || errors.Is(err, chain.ErrEvidence) {
+			problem := &chain.Problem{Class: chain.ClassDataKey, File: keyring.DocumentName(key), Detail: "the wrapped epoch keys are gone or damaged"}
+			verdict.Fail(problem)
+			return note, verdict, problem
+		} else if err != nil {
+			return note, nil, err
+		}
+	}
 	return note, verdict, err
 }
 

@@ -28,14 +28,7 @@ func (s *scopeFlags) register(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("subject", "session")
 }
 
-// scope refuses an empty value, so that an unset shell variable cannot widen
-// one person into a whole tenant.
-func (s *scopeFlags) scope(cmd *cobra.Command) (ledger.Scope, error) {
-	for name, value := range map[string]string{"subject": s.Subject, "session": s.Session, "tenant": s.Tenant} {
-		if cmd.Flags().Changed(name) && value == "" {
-			return s.Scope, fault.Refused("--%s is empty", name)
-		}
-	}
+func (s *scopeFlags) scope() (ledger.Scope, error) {
 	if s.Scope == (ledger.Scope{}) {
 		return s.Scope, fault.Refused("give --subject, --session or --tenant")
 	}
@@ -69,7 +62,7 @@ request, which "expire" completes once it is allowed.`,
 			if reapply != "" {
 				return reapplyReceipt(cmd, args[0], reapply, why.reason(), &out)
 			}
-			scope, err := target.scope(cmd)
+			scope, err := target.scope()
 			if err != nil {
 				return err
 			}
@@ -145,6 +138,9 @@ func spansText(spans chain.Spans) string {
 
 func describePlan(plan ledger.Plan) string {
 	text := fmt.Sprintf("To erase: %s under %s, in rows %s.", plural(plan.Payloads, "payload"), plural(plan.DataKeys, "data key"), spansText(plan.Rows))
+	if plan.Unsearched > 0 {
+		text += fmt.Sprintf("\nwarning: %s of this tenant went with a lost key, and will not be erased even if they are this subject's.", plural(plan.Unsearched, "data key"))
+	}
 	if plan.BlockedBy != 0 {
 		text += fmt.Sprintf("\nRow %d forbids that for now, so the request would only be recorded.", plan.BlockedBy)
 	}

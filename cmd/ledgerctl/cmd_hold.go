@@ -67,7 +67,7 @@ func newControlCommand(cmd *cobra.Command, code string, place func(writer, conte
 	var why reasonFlags
 	cmd.Args = cobra.ExactArgs(1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		scope, err := target.scope(cmd)
+		scope, err := target.scope()
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
@@ -59,12 +60,26 @@ func markRun(cmd *cobra.Command, ran *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*ran = true
+			if err := refuseEmptyFlags(cmd); err != nil {
+				return err
+			}
 			return run(cmd, args)
 		}
 	}
 	for _, sub := range cmd.Commands() {
 		markRun(sub, ran)
 	}
+}
+
+// refuseEmptyFlags keeps an unset shell variable from skipping a check, or from
+// widening one person into a whole tenant.
+func refuseEmptyFlags(cmd *cobra.Command) (err error) {
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		if f.Value.String() == "" {
+			err = fault.Refused("--%s is empty", f.Name)
+		}
+	})
+	return err
 }
 
 type failure struct {

@@ -184,6 +184,12 @@ func (r Record) Epoch() uint32 { return binary.BigEndian.Uint32(r) }
 // Tag names the key's subject.
 func (r Record) Tag() Tag { return Tag(r[4:]) }
 
+// Authentic reports whether this epoch made the record, its tag included.
+func (e *Epoch) Authentic(id int64, r Record) bool {
+	_, err := e.wrap.Open(nil, nil, r[20:80], r.context(id))
+	return err == nil
+}
+
 // Open unwraps the data key that has the given id.
 func (e *Epoch) Open(id int64, r Record) (cipher.AEAD, error) {
 	key, err := e.wrap.Open(nil, nil, r[20:80], r.context(id))
