@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -143,6 +144,10 @@ func (f *serveFlags) jobs(ctx context.Context, l *ledger.Ledger) (jobs []server.
 		}
 		f.Anchor = func(ctx context.Context) error {
 			_, err := client.Anchor(ctx, l.Reader)
+			// A witness that is ahead may only have heard from another process.
+			if errors.Is(err, fault.ErrEvidence) && l.Refresh(ctx) == nil {
+				_, err = client.Anchor(ctx, l.Reader)
+			}
 			return err
 		}
 		jobs = append(jobs, server.Job{Name: "anchor", Every: f.anchorEvery, Run: f.Anchor})

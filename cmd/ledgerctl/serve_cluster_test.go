@@ -11,11 +11,15 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/api"
@@ -127,6 +131,7 @@ func (c *serveCluster) append(i int, turn string) (ledger.Ack, bool) {
 }
 
 func TestServeLosesNoAcknowledgedRowToAKillOrADatabaseCrash(t *testing.T) {
+	t.Parallel()
 	pg := testservice.StartPostgres(t)
 	c := newServeCluster(t, pg.URL+"&lease=3s")
 	c.start(0, 1, 2)
@@ -199,11 +204,12 @@ func TestServeLosesNoAcknowledgedRowToAKillOrADatabaseCrash(t *testing.T) {
 }
 
 func TestServeRollingRestartInterruptsNoLiveCall(t *testing.T) {
+	t.Parallel()
 	var release [4]chan struct{}
 	mux := http.NewServeMux()
 	for i := range release {
 		release[i] = make(chan struct{})
-		mux.HandleFunc(fmt.Sprint("POST /", i), func(w http.ResponseWriter, r *http.Request) {
+		mux.HandleFunc(fmt.Sprintf("POST /%d/chat/completions", i), func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body) // so that a hang-up is noticed
 			fmt.Fprintln(w, "first")
 			w.(http.Flusher).Flush()
@@ -220,7 +226,7 @@ func TestServeRollingRestartInterruptsNoLiveCall(t *testing.T) {
 	c := newServeCluster(t, testservice.StartPostgres(t).URL+"&lease="+lease.String(), "--upstream", "up="+upstream.URL)
 	c.start(0, 1, 2)
 	begin := func(node, gate int, model string) *bufio.Reader {
-		response := testledger.Must(c.post(t.Context(), node, fmt.Sprint("/gateway/up/", gate), fmt.Sprintf(`{"model":%q}`, model)))
+		response := testledger.Must(c.post(t.Context(), node, fmt.Sprintf("/gateway/up/%d/chat/completions", gate), fmt.Sprintf(`{"model":%q}`, model)))
 		t.Cleanup(func() { response.Body.Close() })
 		stream := bufio.NewReader(response.Body)
 		if line, err := stream.ReadString('\n'); line != "first\n" {
@@ -271,6 +277,7 @@ func TestServeRollingRestartInterruptsNoLiveCall(t *testing.T) {
 }
 
 func TestServeSpreadsRestrictionsAndRevocationsToEveryProcess(t *testing.T) {
+	t.Parallel()
 	c := newServeCluster(t, testservice.StartPostgres(t).URL)
 	c.start(0, 1)
 	ack, _ := c.append(0, "t")
@@ -288,4 +295,30 @@ func TestServeSpreadsRestrictionsAndRevocationsToEveryProcess(t *testing.T) {
 	}
 	c.run("token", "revoke", c.nodes[0].Load().url, c.token)
 	awaitServed(t, "the token is refused", func() bool { status, _ := c.get(1, "/v1/whoami"); return status == 401 })
+}
+
+func TestServeAnchorsArchivesAndExpiresOnASchedule(t *testing.T) {
+	tsa := testservice.StartAuthority(t)
+	testservice.StartMinIO(t)
+	buckets := s3.NewFromConfig(testledger.Must(config.LoadDefaultConfig(t.Context())), func(o *s3.Options) { o.UsePathStyle = true })
+	for _, name := range []string{"locked", "keys"} {
+		testledger.Must(buckets.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &name, ObjectLockEnabledForBucket: new(name == "locked")}))
+	}
+	c := newServeCluster(t, filepath.Join(t.TempDir(), "L"), "--expire-every", "100ms", "--tsa", tsa.URL, "--tsa-root", tsa.RootFile, "--anchor-every", "300ms",
+		"--archive", "s3://locked/L", "--keyring", "s3://keys", "--retain-days", "1", "--archive-every", "300ms")
+	c.start(0)
+	old := `{"sessionId":"s","turnId":"t","seqWithinTurn":0,"model":"m","occurredAt":"2020-01-01T00:00:00Z","request":{}}`
+	testledger.Must(c.post(t.Context(), 0, "/v1/records", old)).Body.Close()
+	c.run("retention", c.nodes[0].Load().url, "--ceiling", "30")
+	awaitServed(t, "the archive shows the expiry, and an anchor covers it", func() bool {
+		verify := exec.Command("ledgerctl", "verify", "s3://locked/L", "--json")
+		verify.Env = c.env
+		out, err := verify.Output()
+		_, anchors := c.get(0, "/v1/store/documents?prefix=anchors/")
+		return err == nil && bytes.Contains(out, []byte(`"erased":[{"by":3,"payloads":1`)) && strings.Contains(anchors, "000000000004.json")
+	})
+	c.stop(0)
+	if strings.Contains(c.nodes[0].Load().log.String(), "job failed") {
+		t.Error("a job failed")
+	}
 }

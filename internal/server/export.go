@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"net/http"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/export"
@@ -25,7 +26,10 @@ func (s *Server) export(c *call) error {
 		Payloads: request.Payloads, Filter: request.Filter, Profile: request.Profile, Since: request.Since, Reason: c.reason(request.Reason),
 	}, export.Options{Anchor: s.anchorExport})
 	if problem, ok := errors.AsType[*chain.Problem](err); ok && request.Since != "" && (problem.Class == chain.ClassFork || problem.Class == chain.ClassRollback) {
-		c.aboutOwnInput = true
+		// The fault may lie in the caller's checkpoint, so it is no failure of the server's.
+		failure := api.FailureOf(err)
+		failure.Status = http.StatusConflict
+		return failure
 	}
 	return err
 }

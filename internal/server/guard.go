@@ -33,8 +33,6 @@ type call struct {
 	body  []byte
 	// whole is false while some of the body is unread.
 	whole bool
-	// aboutOwnInput marks failed evidence that tells only of what the caller sent.
-	aboutOwnInput bool
 }
 
 // guard is the only way to a handler.
@@ -72,12 +70,13 @@ func (s *Server) admit(route route, c *call) error {
 		if err := s.authorize(route, c); err != nil {
 			return err
 		}
-		leave, err := s.limiter.enterAs(c.who.ID)
-		if err != nil {
-			return err
-		}
-		defer leave()
 	}
+	// Requests with no token share one token's place, and so cannot fill the server.
+	leaveAs, err := s.limiter.enterAs(c.who.ID)
+	if err != nil {
+		return err
+	}
+	defer leaveAs()
 	if !route.foreign {
 		if c.query, err = parseQuery(c.r.URL.RawQuery, route.query); err != nil {
 			return err
@@ -176,7 +175,7 @@ func (s *Server) observe(route route, c *call, began time.Time, err error) {
 		slog.String("token", c.who.ID), slog.String("remote", c.r.RemoteAddr),
 	}
 	switch {
-	case err == nil || status == statusClientGone:
+	case err == nil || status == statusClientGone || status == http.StatusOK && c.ctx.Err() != nil:
 	case api.FailureOf(err).Status < 500:
 		level, attrs = slog.LevelInfo, append(attrs, slog.String("code", api.FailureOf(err).Code))
 	default:
@@ -195,7 +194,7 @@ func (c *call) fail(err error) {
 	}
 	f := *api.FailureOf(err)
 	switch {
-	case f.Status < 500 || c.aboutOwnInput:
+	case f.Status < 500:
 	case errors.Is(c.ctx.Err(), context.Canceled):
 		f = api.Failure{Status: statusClientGone, Code: api.CodeUnavailable, Message: "the request was cancelled"}
 	case !c.who.AllTenants || !c.who.Can(access.Read):

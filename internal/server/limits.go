@@ -111,7 +111,7 @@ func (l *limiter) enterAs(token string) (leave func(), err error) {
 	if use.requests >= (l.Requests+1)/2 {
 		return nil, busy("this token has too many requests in progress")
 	}
-	if l.Rate > 0 && !use.rate.Allow() {
+	if l.Rate > 0 && token != "" && !use.rate.Allow() {
 		return nil, busy(fmt.Sprintf("this token is over its %g requests a second", l.Rate))
 	}
 	use.requests++

@@ -142,7 +142,7 @@ func (s *Server) Run(ctx context.Context, listener net.Listener, secure *tls.Con
 	case <-ctx.Done():
 	}
 	stopJobs()
-	s.log.Info("shutting down", "requests", s.limiter.inFlight(), "drain", s.config.Drain)
+	s.log.Info("shutting down", "requests", s.limiter.inFlight(), "drain", s.config.Drain.String())
 	close(s.stopping)
 	time.Sleep(s.config.ShutdownDelay)
 	draining, cancel := context.WithTimeout(requests, s.config.Drain)
