@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -42,13 +43,15 @@ func isServer(arg string) bool {
 	return strings.HasPrefix(arg, "http://") || strings.HasPrefix(arg, "https://")
 }
 
-// A command with --key verifies the ledger itself, and must see any damage.
+// openServedSource checks every row as it comes, since a server could answer a
+// second reading differently. The exceptions verify what they read themselves,
+// and must see any damage to name it.
 func openServedSource(cmd *cobra.Command, url string) (ledger.Source, error) {
 	c, err := openClient(cmd, url)
 	if err != nil {
 		return nil, err
 	}
-	return c.Source(cmd.Context(), cmd.Flags().Lookup("key") == nil)
+	return c.Source(cmd.Context(), !slices.Contains([]string{"verify", "copy", "monitor"}, cmd.Name()))
 }
 
 var errNoServerKey = fault.Refused(`no trusted key for this server: trust must come from outside it.

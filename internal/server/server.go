@@ -91,6 +91,7 @@ func New(ctx context.Context, config Config) (*Server, error) {
 		limiter: newLimiter(config.Limits), stopping: make(chan struct{}),
 	}
 	s.metrics, s.viewer = newMetrics(s), viewer.New(config.Ledger, tokens)
+	s.viewer.ExportOptions.Anchor = s.anchorExport
 	if len(config.Upstreams) > 0 {
 		s.recorder = s.newRecorder()
 	}
