@@ -900,22 +900,30 @@ const ledgerVerifier = (() => {
   const pathsLike = (folder, pattern) => [...folder.keys()].filter((path) => pattern.test(path)).sort();
 
   /** Yields the entries under the checkpoint, then those of the tail until a line is not one. */
-  async function* ledgerEntries(folder, size, notes) {
+  async function* ledgerEntries(folder, size, notes, misnamed) {
     const [sealed] = pathsLike(folder, /^rows\/\d{12}\.jsonl\.zst$/);
     if (sealed) throw new Refusal(`${sealed} is compressed; in a copy of the ledger, run: zstd -d --rm rows/*.zst`);
-    let count = 0;
+    let [count, torn, recovered] = [0, false, false];
     for (const path of pathsLike(folder, /^rows\/\d{12}\.jsonl$/)) {
+      if (Number(path.slice(5, 17)) !== count) misnamed.push(path);
       for (const { bytes, whole, number } of splitLines(await readWhole(folder.get(path), path))) {
         const where = `${path}, line ${number},`;
+        const inTail = count >= size;
+        if (whole) count++;
+        if (torn) continue;
+        let entry;
         try {
           need(whole, 'malformed', `${where} is cut short`);
-          yield parseEntry({ bytes, where });
-          count++;
+          entry = parseEntry({ bytes, where });
         } catch (error) {
-          if (count < size || !(error instanceof Failure)) throw error;
+          if (!inTail || !(error instanceof Failure)) throw error;
           notes.push(`${where} is torn, as after a crash. It lies beyond the checkpoint.`);
-          return;
+          torn = true;
+          continue;
         }
+        need(!recovered, 'untrusted-key', `${where} follows a key that no checkpoint covers, and for which no key vouches`);
+        recovered = inTail && entry.row.kind === 'recovery' && startsKey(entry.row);
+        yield entry;
       }
     }
   }
@@ -1025,9 +1033,9 @@ const ledgerVerifier = (() => {
     for (const path of pathsLike(folder, /^anchors\/\d+\.json$/)) outside.push(parseCheckpoint(parseJSON(await text(path), path)?.checkpoint, path));
     const roots = new Map([checkpoint, ...outside].map(({ size }) => [size, null]));
 
-    const [history, tree, rules, notes] = [new History(), new Tree(), new Rules(), []];
+    const [history, tree, rules, notes, misnamed] = [new History(), new Tree(), new Rules(), [], []];
     let [previous, misplaced] = [null, null];
-    for await (const batch of hashed(ledgerEntries(folder, checkpoint.size, notes))) {
+    for await (const batch of hashed(ledgerEntries(folder, checkpoint.size, notes, misnamed))) {
       if (!misplaced) await history.authenticate(batch);
       for (const entry of batch) {
         const { row } = entry;
@@ -1051,10 +1059,13 @@ const ledgerVerifier = (() => {
       await progress(batch.length);
     }
     need(!misplaced && tree.size >= checkpoint.size, 'missing', `row ${tree.size} is missing`);
+    need(misnamed.length === 0, 'order', `${misnamed[0]} is not named for the number of rows before it`);
     history.keys = history.keys.filter((step) => step.seq < checkpoint.size);
     if (history.newerAt >= checkpoint.size) history.newerAt = null;
     await checkStoredPayloads(folder, rules);
     await checkDataKeys(folder, rules);
+    const keyring = `keyring/${history.inForce.id}.json`;
+    need(rules.dataKeys.size === 0 || folder.has(keyring), 'data-key', `${keyring}, which the sealed payloads need, is gone`);
     need(same(roots.get(checkpoint.size), checkpoint.root), 'checkpoint', 'the rows are not those that the checkpoint was signed over');
     need(await signedBy(checkpoint, history.inForce), 'checkpoint', 'the checkpoint is not signed by the key in force');
     history.checkTrust(trusted, checkpoint.origin);

@@ -143,6 +143,17 @@ func decompressed(t testing.TB, ledger string) string {
 	return dir
 }
 
+func TestLedgerFiles(t *testing.T) {
+	t.Parallel()
+	l := testledger.Create(t, attest.Ephemeral(), ledger.Settings{})
+	l.Add(3, "ann")
+	stray, keyless := l.Copy(), l.Copy()
+	must(t, os.WriteFile(filepath.Join(stray, "rows", "000000000009.jsonl"), nil, 0o600))
+	verify(t, stray, l.Key().String()).expect(t, "a stray segment", "order", "not named")
+	must(t, os.Remove(filepath.Join(keyless, "keyring", l.Key().ID()+".json")))
+	verify(t, keyless, l.Key().String()).expect(t, "no keyring", "data-key", "keyring/")
+}
+
 func TestFreshEvidence(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
