@@ -7,10 +7,10 @@ import (
 	"errors"
 	"io"
 	"math"
+	"math/big"
 	"math/bits"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -125,20 +125,34 @@ func ParsePrices(name string, text []byte) (Prices, error) {
 func readHeader(cells []string) (columns []string, err error) {
 	for _, cell := range cells {
 		column := strings.NewReplacer("_", "", "-", "", " ", "").Replace(strings.ToLower(cell))
-		if !slices.Contains(priceColumns, column) || slices.Contains(columns, column) {
+		// Other columns are remarks, unless one may be a misspelt price.
+		if known := slices.Contains(priceColumns, column); known && slices.Contains(columns, column) || !known && strings.Contains(column, "cach") {
 			return nil, fault.Refused("the column %.40q is unknown or repeated: the header is model,input,output, and may add cached and cacheWrite", cell)
 		}
 		columns = append(columns, column)
 	}
 	for _, needed := range priceColumns[:3] {
 		if !slices.Contains(columns, needed) {
-			return nil, fault.Refused("the header lacks the column %s", needed)
+			return nil, fault.Refused("the header lacks the column %s: the first line must name model, input and output", needed)
 		}
 	}
 	return columns, nil
 }
 
-var decimal = regexp.MustCompile(`^(\d{0,9})(?:\.(\d{0,6})0*)?$`)
+var decimal = regexp.MustCompile(`^[0-9.]{1,30}([eE][+-]?[0-9]{1,2})?$`)
+
+// parseMicros reads a price exactly, or not at all.
+func parseMicros(text string) (int64, bool) {
+	var price big.Rat
+	if !decimal.MatchString(text) {
+		return 0, false
+	}
+	if _, ok := price.SetString(text); !ok {
+		return 0, false
+	}
+	price.Mul(&price, big.NewRat(million, 1))
+	return price.Num().Int64(), price.IsInt() && price.Num().IsInt64()
+}
 
 func (p Prices) readLine(columns, cells []string) error {
 	if len(cells) > len(columns) {
@@ -161,11 +175,11 @@ func (p Prices) readLine(columns, cells []string) error {
 		if i >= 2 {
 			text = cmp.Or(text, cell("input"))
 		}
-		parts := decimal.FindStringSubmatch(text)
-		if parts == nil || parts[1]+parts[2] == "" {
+		micros, ok := parseMicros(text)
+		if !ok {
 			return fault.Refused("%s is %.40q, but must be a number such as 2.50: no currency sign or comma, at most six decimals", column, text)
 		}
-		*into, _ = strconv.ParseInt(parts[1]+(parts[2] + "000000")[:6], 10, 64) // at most 15 digits
+		*into = micros
 	}
 	p[model] = price
 	return nil

@@ -97,7 +97,7 @@ func repeat(row chain.Row, n int) (rows []chain.Row) {
 
 func TestPriceFiles(t *testing.T) {
 	want := Prices{"m": {2_500_000, 10_000_000, 2_500_000, 2_500_000}}
-	for _, text := range []string{"model,input,output\nm,2.5,10", "\r\nOutput; Model ;Input;\r\n;;\r\n10.0000000;m;2.50;\r\n", "model\tinput\toutput\tcache_write\rm\t2.5\t10\r"} {
+	for _, text := range []string{"model,input,output\nm,2.5,10", "model,,input,output,Remarks\nm,,2.50E+00,010,new", "\r\nOutput; Model ;Input;\r\n;;\r\n10.0000000;m;2.50;\r\n", "model\tinput\toutput\tcache_write\rm\t2.5\t10\r"} {
 		if got, err := ParsePrices("p", []byte(text)); !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: %v, %v", text, got, err)
 		}
@@ -105,7 +105,7 @@ func TestPriceFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                 "holds no prices",
 		"model,input\n":                    "line 1: the header lacks the column output",
-		"model,in,output\n":                `line 1: the column "in"`,
+		"model,input,output,cacheRead\n":   `line 1: the column "cacheRead"`,
 		"model;input;output\n\nm;2,50;10":  `line 3: input is "2,50"`,
 		"model,input,output\nm,2,50,10":    "line 2: 4 cells",
 		"model,input,output\nm,-1,1":       `input is "-1"`,
