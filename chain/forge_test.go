@@ -40,6 +40,14 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// stride makes the tests of every byte take a sample in short mode.
+func stride() int {
+	if testing.Short() {
+		return 37
+	}
+	return 1
+}
+
 func newKey() (attest.KeyStore, attest.Key) {
 	store := attest.Ephemeral()
 	return store, must(attest.NewKey(testOrigin, store.PublicKey()))

@@ -66,7 +66,7 @@ func TestEveryFlippedByteOfAProofFails(t *testing.T) {
 	if _, err := VerifyProof(proof, trusting(f.first)); err != nil {
 		t.Fatal(err)
 	}
-	for i := range proof {
+	for i := 0; i < len(proof); i += stride() {
 		changed := bytes.Clone(proof)
 		changed[i] ^= 1 << (i % 7)
 		if _, err := VerifyProof(changed, trusting(f.first)); !errors.Is(err, ErrEvidence) {

@@ -17,7 +17,7 @@ func TestEveryFlippedByteIsNamed(t *testing.T) {
 		f.rotate()
 		f.calls(1)
 		checkpoint, data := f.checkpoint(), join(f.lines)
-		for i := range data {
+		for i := 0; i < len(data); i += stride() {
 			changed := bytes.Clone(data)
 			changed[i] ^= 1 << (i % 8)
 			verify := Verify

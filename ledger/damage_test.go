@@ -32,6 +32,9 @@ func TestEveryFlippedByteOfALedgerFails(t *testing.T) {
 			for _, path := range ok(filepath.Glob(filepath.Join(b.dir, pattern)))(t) {
 				f := ok(os.OpenFile(path, os.O_RDWR, 0))(t)
 				for i, c := range ok(os.ReadFile(path))(t) {
+					if testing.Short() && i%37 != 0 {
+						continue
+					}
 					ok(f.WriteAt([]byte{c ^ 1<<(i%8)}, int64(i)))(t)
 					if err := b.verifyError(); !errors.Is(err, chain.ErrEvidence) {
 						t.Fatalf("byte %d of %s: got %v", i, path, err)

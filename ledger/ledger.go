@@ -7,6 +7,7 @@
 package ledger
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/hex"
@@ -142,10 +143,10 @@ func (l *Ledger) create(ctx context.Context, s Settings) error {
 		return err
 	}
 	defer unlock()
-	if err := l.exists(ctx); err == nil || errors.Is(err, chain.ErrEvidence) {
-		return fault.Refused("%s already holds a ledger", l.store)
-	} else if !errors.Is(err, ErrNotFound) {
+	if vacant, err := l.vacant(ctx); err != nil {
 		return err
+	} else if !vacant {
+		return fault.Refused("%s already holds a ledger", l.store)
 	}
 	if _, err := l.store.Document(ctx, readOnlyDocument); err == nil {
 		return fault.Refused("%s holds a copy that was interrupted: run `ledgerctl copy` again, or remove it", l.store)
@@ -176,6 +177,24 @@ func (l *Ledger) create(ctx context.Context, s Settings) error {
 		return err
 	}
 	return l.publish(ctx)
+}
+
+// vacant reports whether the store is empty, but for what a Create that was
+// interrupted leaves: at most a first row, and no checkpoint.
+func (l *Ledger) vacant(ctx context.Context) (bool, error) {
+	if _, err := l.store.Checkpoint(ctx); !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	for block, err := range l.store.Entries(ctx, 0) {
+		if err != nil {
+			return false, err
+		}
+		data, err := block.Load()
+		if _, rest, _ := bytes.Cut(data, []byte("\n")); err != nil || block.First > 0 || len(rest) > 0 {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 func (l *Ledger) setMode(genesis *chain.Row) {

@@ -32,7 +32,7 @@ func (l *Ledger) open(ctx context.Context, adopt func() error) error {
 	if err := l.exists(ctx); err != nil {
 		return err
 	}
-	_, unlock, err := l.store.Lock(ctx)
+	unlock, err := l.lockWithIndex(ctx)
 	if err != nil {
 		return err
 	}
@@ -42,9 +42,6 @@ func (l *Ledger) open(ctx context.Context, adopt func() error) error {
 		return err
 	}
 	l.published.Store(&published{checkpoint, note})
-	if l.idx, err = index.Open(l.store.CacheDir()); err != nil {
-		return err
-	}
 	cached := l.idx.Head().Size > 0
 	if err = l.load(ctx, checkpoint); err != nil && cached && ctx.Err() == nil {
 		// The cache may be what is wrong. Only the rows can say.
@@ -86,6 +83,26 @@ func (l *Ledger) open(ctx context.Context, adopt func() error) error {
 		return err
 	}
 	return cmp.Or(l.finishErasures(ctx, true), l.retireDocuments(ctx))
+}
+
+// lockWithIndex takes the lock and opens the index. One that is far behind a
+// shared store is filled without the lock, so that the other writers go on.
+func (l *Ledger) lockWithIndex(ctx context.Context) (unlock func(), err error) {
+	rows, unlock, err := l.store.Lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if l.idx, err = index.Open(l.store.CacheDir()); err == nil && rows-l.idx.Head().Size <= groupRows {
+		return unlock, nil
+	}
+	if unlock(); err != nil {
+		return nil, err
+	}
+	if _, checkpoint, err := l.readCheckpoint(ctx); err == nil {
+		_ = l.load(ctx, checkpoint) // it runs again under the lock, where a failure counts
+	}
+	_, unlock, err = l.store.Lock(ctx)
+	return unlock, err
 }
 
 func (l *Ledger) refuseDamage(err error) error {
@@ -233,12 +250,16 @@ func (l *Ledger) loadTail(ctx context.Context, size int64) error {
 
 // catchUp takes in what other writers of a shared store have appended.
 func (l *Ledger) catchUp(ctx context.Context, rows int64) error {
+	erasures := len(l.state.erasures)
 	_, err := l.follow(ctx, l.accept)
 	if err == nil && l.state.size() != rows {
 		return fault.Evidence("%s holds %d rows, but its valid signed chain has %d; run `ledgerctl verify`, and after a key recovery open it again", l.store, rows, l.state.size())
 	}
 	if err == nil && l.idx.Damaged() {
-		return l.rebuildIndex(ctx)
+		err = l.rebuildIndex(ctx)
+	}
+	if err == nil && len(l.state.erasures) > erasures {
+		return l.finishErasures(ctx, false) // in case the writer that recorded it died
 	}
 	return err
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/home"
 	"github.com/ledgerctl/ledgerctl/internal/keystores"
 	"github.com/ledgerctl/ledgerctl/internal/textfile"
+	"github.com/ledgerctl/ledgerctl/internal/vfs"
 	"github.com/ledgerctl/ledgerctl/ledger"
 	"github.com/ledgerctl/ledgerctl/redact"
 )
@@ -100,8 +101,9 @@ func checkEmpty(path string) error {
 		return fault.Refused("%s already holds a ledger", path)
 	}
 	// These are a file system's own, or left by an init that failed.
-	leftovers := has("lost+found", ".DS_Store", "lock", "rows", "payloads", "keyring", "intents", "cache", ".gitignore", ".gitattributes")
-	if entries = slices.DeleteFunc(entries, leftovers); len(entries) > 0 {
+	leftovers := has("lost+found", ".DS_Store", "lock", "rows", "payloads", "keyring", "intents", "cache", "aside", ".gitignore", ".gitattributes")
+	unfinished := func(e os.DirEntry) bool { return strings.HasSuffix(e.Name(), vfs.TempSuffix) }
+	if entries = slices.DeleteFunc(slices.DeleteFunc(entries, leftovers), unfinished); len(entries) > 0 {
 		return fault.Refused("%s is not empty (it has %s): a ledger needs a directory of its own", path, entries[0].Name())
 	}
 	return nil

@@ -78,6 +78,7 @@ func TestGuidesRunAsWritten(t *testing.T) {
 var (
 	commandLine = regexp.MustCompile("(?m)(?:^ *(?:\\$ |- run: )?|[|&`] ?)ledgerctl ([a-z][^|&`#\n]*)")
 	link        = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	code        = regexp.MustCompile("(?s)```.*?```")
 	heading     = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	notInAnchor = regexp.MustCompile(`[^\w -]`)
 )
@@ -115,7 +116,7 @@ func TestDocsNameOnlyCommandsAndFlagsThatExist(t *testing.T) {
 
 func TestDocsLinkOnlyToWhatExists(t *testing.T) {
 	for _, page := range pages() {
-		for _, match := range link.FindAllStringSubmatch(readPage(t, page), -1) {
+		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(readPage(t, page), ""), -1) {
 			target := page
 			if match[1] != "" {
 				target = filepath.Join(filepath.Dir(page), match[1])
