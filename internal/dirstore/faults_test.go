@@ -11,6 +11,7 @@ import (
 	"path"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -73,6 +74,8 @@ func (t trial) play(w *world, steps func(*world), before func(call) memfs.Fault)
 	w.fs.Before = nil
 }
 
+func noFault(call) memfs.Fault { return "" }
+
 // A point is one way for one call to go wrong.
 type point struct {
 	name string
@@ -100,7 +103,8 @@ func (t trial) cuts(n int) []memfs.Cut {
 func digest(w *world) [sha256.Size]byte {
 	h, files := sha256.New(), w.fs.Files()
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		fmt.Fprintf(h, "%s %d %s", name, len(files[name]), files[name])
+		fmt.Fprintln(h, name, len(files[name]))
+		h.Write(files[name])
 	}
 	fmt.Fprint(h, w.promised())
 	return [sha256.Size]byte(h.Sum(nil))
@@ -109,10 +113,7 @@ func digest(w *world) [sha256.Size]byte {
 // points runs a scenario once without faults, and lists all that could have
 // gone wrong. Cuts that leave the same files and promises count once.
 func (t trial) points(tb testing.TB, s scenario) (points []point) {
-	base := newWorld(s.settings)
-	s.setUp(base)
-	base.close()
-	base.watchCheckpoint()
+	base := s.prepare()
 	w, seen := base.on(base.fs.Clone()), map[[sha256.Size]byte]bool{}
 	add := func(kind string, where any, try func(string) (bool, error)) {
 		points = append(points, point{fmt.Sprintf("%s: %s at %v", s.name, kind, where), strings.Fields(kind)[0], try})
@@ -169,38 +170,49 @@ func (t trial) fail(w *world, s scenario, at call, fault memfs.Fault) (reached b
 func (t trial) restart(stopped *world) error {
 	w := stopped.on(stopped.fs.Clone())
 	w.cacheDir = ""
-	var recovered *world
+	var cuts []*world
+	cut := func() {
+		w.watchCheckpoint()
+		cuts = append(cuts, w.on(w.fs.AfterCut(loseAll)))
+	}
 	t.play(w, func(w *world) {
+		files := w.fs.Files()
+		if _, exists := files[ledgerDir+"/tokens"]; exists {
+			// Documents change without a writer, and so without its recovery.
+			w.document("tokens/b.json", "")
+			cut()
+			w.document("tokens/c.json", "4")
+			cut()
+			return
+		}
 		if w.released == nil {
 			w.create()
 		} else {
 			w.reopen()
 			w.created = true
 		}
-		if _, copying := w.fs.Files()[copyDir]; copying {
+		if _, copying := files[copyDir]; copying {
 			w.copy()
 		}
-		w.watchCheckpoint()
-		recovered = w.on(w.fs.AfterCut(loseAll))
+		cut()
 		w.add("later")
 		w.begin("later")
-		if len(w.documents) > 0 {
-			w.document("tokens/b.json", "")
-		}
-	}, func(call) memfs.Fault { return "" })
+		cut()
+	}, noFault)
 	if w.failed != nil {
 		return fmt.Errorf("restarting: %w", w.failed)
 	}
-	if err := recovered.check(); err != nil {
-		return fmt.Errorf("after a restart and a power cut: %w", err)
-	}
-	if err := w.on(w.fs.AfterCut(loseAll)).check(); err != nil {
-		return fmt.Errorf("after a restart, more rows and a power cut: %w", err)
+	for i, after := range cuts {
+		if err := after.check(); err != nil {
+			return fmt.Errorf("after a restart and power cut %d: %w", i, err)
+		}
 	}
 	return nil
 }
 
 func TestFaults(t *testing.T) {
+	// The live heap is small and each index allocates much, so collection would dominate.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	var points []point
 	for _, s := range scenarios {
 		points = append(points, trial{seed: *sampleSeed}.points(t, s)...)
@@ -259,7 +271,9 @@ func syncSite(op memfs.Op, name string) string {
 		if strings.Contains(frame.Function, "/memfs.") && more {
 			continue
 		}
-		function, _, _ := strings.Cut(strings.Replace(path.Base(frame.Function), "(*Store).", "", 1), ".func")
+		// Inlining and closures add to a function's name at both ends.
+		function, _, _ := strings.Cut(frame.Function, ".func")
+		function = function[strings.LastIndexByte(function, '.')+1:]
 		if op == memfs.Sync {
 			name = path.Dir(name)
 		}

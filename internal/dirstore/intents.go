@@ -2,6 +2,7 @@ package dirstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,13 @@ type intentSlots struct {
 	sync.Mutex
 	all, free []*intentSlot
 	next      int64
+}
+
+func encodeIntent(id string, intent []byte) []byte {
+	data := slices.Concat(make([]byte, intentHeader), []byte(id+"\n"), intent)
+	le.PutUint32(data, crc32.ChecksumIEEE(data[intentHeader:]))
+	le.PutUint32(data[4:], uint32(len(data)-intentHeader))
+	return data
 }
 
 func parseIntent(data []byte) (id string, intent []byte, ok bool) {
@@ -114,36 +122,38 @@ func (s *Store) PutIntent(_ context.Context, id string, intent []byte) error {
 		if err != nil {
 			return err
 		}
-		data := slices.Concat(make([]byte, intentHeader), []byte(id+"\n"), intent)
-		le.PutUint32(data, crc32.ChecksumIEEE(data[intentHeader:]))
-		le.PutUint32(data[4:], uint32(len(data)-intentHeader))
+		data := encodeIntent(id, intent)
 		if err := writeDurably(slot.file, data, 0); err != nil {
 			return err
 		}
 		c := &s.intents
 		c.Lock()
 		defer c.Unlock()
-		abandoned, err := c.remove(id)
+		replaced, abandoned, err := c.remove(id)
 		slot.id, slot.size, slot.abandoned = id, len(data), abandoned
+		// An erasure replaces intents, and the old ones must not come back.
+		for _, old := range replaced {
+			err = cmp.Or(err, old.file.Sync())
+		}
 		return err
 	})
 }
 
-func (c *intentSlots) remove(id string) (abandoned bool, err error) {
+func (c *intentSlots) remove(id string) (removed []*intentSlot, abandoned bool, err error) {
 	for _, slot := range c.all {
 		if slot.id == id && err == nil {
-			abandoned = slot.abandoned
+			removed, abandoned = append(removed, slot), slot.abandoned
 			err = c.release(slot)
 		}
 	}
-	return abandoned, err
+	return removed, abandoned, err
 }
 
 func (s *Store) DeleteIntent(_ context.Context, id string) error {
 	return s.write(func() error {
 		s.intents.Lock()
 		defer s.intents.Unlock()
-		_, err := s.intents.remove(id)
+		_, _, err := s.intents.remove(id)
 		return err
 	})
 }
@@ -176,7 +186,7 @@ func (s *Store) syncIntents() (err error) {
 	for _, slot := range s.intents.all {
 		err = errors.Join(err, slot.file.Sync())
 	}
-	return errors.Join(err, s.FS.SyncDir(s.file(intentsDir)))
+	return err
 }
 
 func (s *Store) closeIntents() {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/vfs"
 	"github.com/ledgerctl/ledgerctl/internal/vfs/memfs"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -17,6 +18,14 @@ type scenario struct {
 	settings ledger.Settings
 	setUp    func(*world)
 	run      func(*world)
+}
+
+func (s scenario) prepare() *world {
+	w := newWorld(s.settings)
+	s.setUp(w)
+	w.close()
+	w.watchCheckpoint()
+	return w
 }
 
 var signCommits = ledger.Settings{Sign: chain.SignCommit}
@@ -55,6 +64,13 @@ var scenarios = []scenario{
 	{name: "rotation-commits", settings: signCommits, setUp: used, run: rotating},
 	{name: "erasure", setUp: used, run: erasing},
 	{name: "erasure-commits", settings: signCommits, setUp: used, run: erasing},
+	{name: "export", setUp: func(w *world) {
+		used(w)
+		w.ok(vfs.MakeDir(w.fs, path.Dir(bundle)))
+	}, run: func(w *world) {
+		w.reopen()
+		w.export()
+	}},
 	{name: "copy", setUp: func(w *world) {
 		used(w)
 		w.reopen()
@@ -70,7 +86,7 @@ var scenarios = []scenario{
 	}, run: (*world).copy},
 	{name: "recovery-torn", setUp: torn, run: recovering},
 	{name: "recovery-torn-commits", settings: signCommits, setUp: torn, run: recovering},
-	{name: "recovery-of-erasure", setUp: killedAt(memfs.Write, ".pack", 2, erasing), run: recovering},
+	{name: "recovery-of-erasure", setUp: killedAt(memfs.Write, ".pack", 5, erasing), run: recovering},
 	{name: "recovery-of-rotation", setUp: killedAt(memfs.Sync, ".jsonl", 2, rotating), run: recovering},
 	{name: "recovery-of-sealing", setUp: killedAt(memfs.Remove, ".jsonl", 1, appending), run: recovering},
 }
@@ -114,9 +130,12 @@ func rotating(w *world) {
 
 func erasing(w *world) {
 	w.reopen()
+	finished := []func(){w.begin("ann"), w.begin("ann")}
 	w.begin("ann")
 	w.begin("bob")
-	w.begin("ann")()
+	for _, finish := range finished {
+		finish()
+	}
 	w.erase("ann")
 	w.add("bob")
 }
@@ -167,5 +186,6 @@ func torn(w *world) {
 	f, err := w.fs.OpenFile(last, os.O_RDWR)
 	if w.ok(err) {
 		w.ok(f.Truncate(int64(bytes.LastIndex(files[last], []byte(`"sig"`)))))
+		w.torn = w.ok(f.Sync())
 	}
 }

@@ -63,6 +63,10 @@ func (s *Store) prepareLayout(empty bool) error {
 	if !empty {
 		return nil
 	}
+	// Whoever made the directory may not have synced its name.
+	if err := s.FS.SyncDir(s.file("..")); err != nil && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
 	// These let a ledger live in git, and survive a checkout on Windows.
 	if err := vfs.WriteFile(s.FS, s.file(".gitattributes"), []byte("* -text\n")); err != nil {
 		return err
@@ -82,10 +86,13 @@ func (s *Store) settleRows(rows int64) (setAside int64, err error) {
 	last := holding(firsts, rows)
 	// Only rows under a checkpoint are ever sealed, and never the last segment.
 	if len(sealed) > 0 && (last < 0 || sealed[len(sealed)-1] >= firsts[last]) {
-		if end := sealed[len(sealed)-1]; end >= rows || s.sealedRows(end) != rows-end {
+		end := sealed[len(sealed)-1]
+		if n, err := s.sealedRows(end); err != nil {
+			return 0, err
+		} else if end >= rows || n != rows-end {
 			return 0, fault.Evidence("%s holds sealed rows past row %d: its checkpoint or a row is damaged", s.path, rows-1)
 		}
-		last = holding(firsts, sealed[len(sealed)-1])
+		last = holding(firsts, end)
 		firsts, last = firsts[last+1:], -1
 	}
 	for _, first := range slices.Backward(firsts[last+1:]) {
@@ -106,6 +113,8 @@ func (s *Store) settleRows(rows int64) (setAside int64, err error) {
 	names, err := s.FS.ReadDir(s.file(asideDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
+	} else if err != nil {
+		return 0, err
 	}
 	for _, name := range names {
 		if strings.HasPrefix(name, numbered(rows, "-")) && strings.HasSuffix(name, plainSuffix) {
@@ -116,19 +125,19 @@ func (s *Store) settleRows(rows int64) (setAside int64, err error) {
 			setAside += info.Size()
 		}
 	}
-	return setAside, err
+	return setAside, nil
 }
 
-// sealedRows counts the rows of a sealed segment, or gives fewer if it cannot.
-func (s *Store) sealedRows(first int64) (n int64) {
+// sealedRows counts the rows of a sealed segment, or fewer if it is damaged.
+func (s *Store) sealedRows(first int64) (n int64, _ error) {
 	for block, err := range s.Entries(context.Background(), first) {
 		if err != nil || !strings.HasSuffix(block.File, sealedSuffix) {
-			break
+			return n, err
 		}
 		data, _ := block.Load()
 		n += int64(bytes.Count(data, []byte("\n")))
 	}
-	return n
+	return n, nil
 }
 
 // cutSegment keeps a plain segment's first lines and sets the rest aside. The
@@ -143,6 +152,8 @@ func (s *Store) cutSegment(first, lines, rows int64) (err error) {
 		_ = s.segment.file.Close() // synced when last written
 	}
 	s.segment = appender{file: f, first: first}
+	// Rows past the checkpoint start at the offset unsure.
+	seq, checkpointed, unsure := first, s.settled.Load(), int64(0)
 	for data, err := range frames(f, 0) {
 		if err != nil {
 			return err
@@ -150,6 +161,9 @@ func (s *Store) cutSegment(first, lines, rows int64) (err error) {
 		for ; lines > 0 && bytes.IndexByte(data, '\n') >= 0; lines-- {
 			n := bytes.IndexByte(data, '\n') + 1
 			data, s.segment.size = data[n:], s.segment.size+int64(n)
+			if seq++; seq <= checkpointed {
+				unsure = s.segment.size
+			}
 		}
 		if lines == 0 {
 			break
@@ -171,10 +185,19 @@ func (s *Store) cutSegment(first, lines, rows int64) (err error) {
 		}
 	}
 	if first <= rows {
-		return f.Sync()
+		return rewrite(f, unsure, s.segment.size)
 	}
 	s.segment = appender{}
 	return errors.Join(f.Close(), s.FS.Remove(name))
+}
+
+// rewrite makes part of a file durable. Syncing is not enough: after a failed
+// sync, Linux keeps the bytes readable but counts them as written.
+func rewrite(f vfs.File, from, to int64) error {
+	if _, err := io.Copy(io.NewOffsetWriter(f, from), io.NewSectionReader(f, from, to-from)); err != nil {
+		return err
+	}
+	return f.Sync()
 }
 
 func (s *Store) setAside(rows int64, rest io.Reader) error {

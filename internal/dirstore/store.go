@@ -65,9 +65,8 @@ type Store struct {
 	keys     vfs.File
 	buffer   []byte
 
-	documents sync.Mutex
-	sealing   sync.Mutex
-	sealers   sync.WaitGroup
+	sealing sync.Mutex
+	sealers sync.WaitGroup
 }
 
 // New returns the store at path, which need not exist yet.
@@ -242,13 +241,11 @@ func (s *Store) PutDocument(_ context.Context, name string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	s.documents.Lock()
-	defer s.documents.Unlock()
 	return s.write(func() error {
 		if err := vfs.MakeDir(s.FS, filepath.Dir(path)); err != nil {
 			return err
 		}
-		if err := vfs.WriteFile(s.FS, path, data); err != nil {
+		if err := vfs.WriteShared(s.FS, path, data); err != nil {
 			return err
 		}
 		// The directory may be left from a run that stopped before syncing it.
@@ -262,12 +259,15 @@ func (s *Store) DeleteDocument(_ context.Context, name string) error {
 		return err
 	}
 	return s.write(func() error {
-		if err := s.FS.Remove(path); errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
+		// If it is gone already, that may not be durable yet.
+		err := s.FS.Remove(path)
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			err = s.FS.SyncDir(filepath.Dir(path))
 		}
-		return s.FS.SyncDir(filepath.Dir(path))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
 	})
 }
 

@@ -2,20 +2,90 @@ package dirstore_test
 
 import (
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
-func TestFindSyncs(t *testing.T) {
-	where := map[string][]scenario{}
+// neededSyncs gives, for each sync in the code, the points at which a promise
+// breaks without it. The first word names a scenario.
+var neededSyncs = map[string]string{
+	"writeDurably sync L/rows":         "append: power-cut",
+	"writeDurably sync L/payloads":     "append: power-cut",
+	"writeDurably sync L/keyring":      "append: power-cut",
+	"writeDurably sync L/intents":      "intents: power-cut",
+	"create syncdir L/rows":            "append: power-cut",
+	"create syncdir L/payloads":        "append: power-cut",
+	"create syncdir L/keyring":         "append: power-cut",
+	"create syncdir L/intents":         "intents: power-cut",
+	"replaceVia sync L":                "append: power-cut",
+	"replaceVia sync L/rows":           "sealing: power-cut",
+	"replaceVia sync L/keyring":        "rotation: power-cut",
+	"replaceVia sync L/aside":          "recovery-torn: power-cut",
+	"replaceVia sync L/tokens":         "documents: power-cut",
+	"replaceVia sync out":              "export: power-cut . at the end",
+	"replaceVia syncdir L":             "create: power-cut",
+	"replaceVia syncdir L/rows":        "sealing: power-cut",
+	"replaceVia syncdir L/keyring":     "rotation: power-cut",
+	"replaceVia syncdir L/tokens":      "documents: power-cut",
+	"replaceVia syncdir out":           "export: power-cut . at the end",
+	"DeleteDocument syncdir L/tokens":  "documents: power-cut",
+	"DeleteDocument syncdir L/keyring": "rotation: power-cut",
+	"PutDocument syncdir L":            "documents: kill",
+	"PutIntent sync L/intents":         "erasure: power-cut 0 at",
+	"syncIntents sync L/intents":       "erasure: power-cut .* at the end",
+	"zeroRecords sync L/payloads":      "erasure: power-cut",
+	"Destroy sync L/keyring":           "erasure: power-cut",
+	"rewrite sync L/rows":              "append: kill at sync L/rows",
+	"prepareLayout syncdir .":          "create: kill at syncdir",
+	"Settle syncdir L":                 "create: kill at syncdir L #",
+	"Settle syncdir L/rows":            "append: kill at syncdir L/rows",
+	"Settle syncdir L/keyring":         "append: kill at syncdir L/keyring",
+	"Settle syncdir L/intents":         "intents: kill at syncdir L/intents",
+	"replaceVia syncdir L/aside":       "recovery-torn: power-cut .* at sync L/rows",
+	"MakeDir syncdir L":                "recovery-torn: power-cut .* at sync L/rows",
+}
+
+// spareSyncs could go unnoticed, for the reason given.
+var spareSyncs = map[string]string{
+	"MakeDir syncdir .":         "prepareLayout syncs the same directory; MakeDir has other callers",
+	"Settle syncdir L/payloads": "a pack of orphans that comes back is removed again, and the next pack syncs the directory",
+	"shorten sync L/payloads":   "orphans that come back are cut off again, and the next payload syncs the file",
+	"shorten sync L/keyring":    "likewise for data keys",
+}
+
+func TestEveryRemovedSyncIsCaught(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs a scenario for each sync")
+	}
+	sites := map[string]bool{}
 	for _, s := range scenarios {
-		tr := trial{seed: 1, sites: map[string]bool{}}
-		tr.points(t, s)
-		for site := range tr.sites {
-			where[site] = append(where[site], s)
+		trial{sites: sites}.play(s.prepare(), s.run, noFault)
+	}
+	for _, site := range slices.Sorted(maps.Keys(sites)) {
+		if neededSyncs[site] == "" && spareSyncs[site] == "" {
+			t.Errorf("%q is a new sync: say where it is needed", site)
 		}
 	}
-	for _, site := range slices.Sorted(maps.Keys(where)) {
-		t.Log(site, len(where[site]), where[site][0].name)
+	for site, where := range neededSyncs {
+		t.Run(site, func(t *testing.T) {
+			t.Parallel()
+			if !sites[site] {
+				t.Fatal("no scenario reaches this sync")
+			}
+			name, _, _ := strings.Cut(where, ":")
+			s := scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })]
+			match := regexp.MustCompile(where)
+			for _, p := range slices.Backward(trial{seed: 1, without: site}.points(t, s)) {
+				if match.MatchString(p.name) {
+					if _, err := p.try(""); err != nil {
+						t.Logf("%s: %v", p.name, err)
+						return
+					}
+				}
+			}
+			t.Error("no promise broke without it")
+		})
 	}
 }

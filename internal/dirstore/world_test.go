@@ -1,19 +1,25 @@
 package dirstore_test
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/dirstore"
+	"github.com/ledgerctl/ledgerctl/internal/keyring"
+	"github.com/ledgerctl/ledgerctl/internal/vfs"
 	"github.com/ledgerctl/ledgerctl/internal/vfs/memfs"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -21,6 +27,7 @@ import (
 const (
 	ledgerDir = "L"
 	copyDir   = "B"
+	bundle    = "out/bundle.zip"
 	origin    = "example.com/faults"
 )
 
@@ -54,6 +61,8 @@ type world struct {
 	cacheDir string // on the real disk; empty for an index in memory
 
 	created   bool
+	exported  bool
+	torn      bool // a torn row is on the disk, which a recovery row must account for
 	calls     int
 	acked     map[string]chain.Digest // by turn
 	begun     map[string]string       // the subject, by turn
@@ -90,7 +99,7 @@ func (w *world) on(fs *memfs.FS) *world {
 
 // promised differs between two moments of a run if the promises do.
 func (w *world) promised() string {
-	return fmt.Sprint(w.created, len(w.acked), len(w.begun), w.erasing, len(w.rows), w.documents, w.released, w.copied)
+	return fmt.Sprint(w.created, w.exported, len(w.acked), len(w.begun), w.erasing, len(w.rows), w.documents, string(w.released), string(w.copied))
 }
 
 func (w *world) watchCheckpoint() {
@@ -228,6 +237,7 @@ func (w *world) rotate() {
 	}
 	if e, err := w.open.Rotate(ctx, keys[1], operator); w.ok(err) {
 		w.rows[e.Seq] = e.Hash
+		w.documents[keyring.DocumentName(trust(nil).Trust.Keys[0])] = ""
 	}
 }
 
@@ -237,6 +247,17 @@ func (w *world) document(name, text string) {
 	delete(w.documents, name)
 	if text == "" && w.ok(s.DeleteDocument(ctx, name)) || text != "" && w.ok(s.PutDocument(ctx, name, []byte(text))) {
 		w.documents[name] = text
+	}
+}
+
+// export writes a file as the command line does.
+func (w *world) export() {
+	if w.open != nil {
+		w.exported = w.ok(vfs.Replace(w.fs, bundle, func(file io.Writer) error {
+			out := bufio.NewWriterSize(file, 4096)
+			_, err := export.Write(ctx, out, w.open, export.Request{Payloads: export.PayloadsFull, Reason: operator}, export.Options{})
+			return cmp.Or(err, out.Flush())
+		}))
 	}
 }
 
@@ -252,7 +273,7 @@ func (w *world) check() error {
 	if w.broken != nil {
 		return w.broken
 	}
-	if err := w.checkTraces(ledgerDir, w.erasing); err != nil {
+	if err := cmp.Or(w.checkTraces(ledgerDir, w.erasing), w.checkDocuments()); err != nil {
 		return err
 	}
 	if _, exists := w.fs.Files()[ledgerDir+"/checkpoint"]; !exists && !w.created {
@@ -280,7 +301,7 @@ func (w *world) check() error {
 	for subject, acknowledged := range w.erasing {
 		erased[subject] = acknowledged || len(verdict.Erased) > 0
 	}
-	return cmp.Or(w.checkRows(erased), w.checkTraces(ledgerDir, erased), w.checkDocuments(), w.checkCopy())
+	return cmp.Or(w.checkRows(erased), w.checkTraces(ledgerDir, erased), w.checkDocuments(), w.checkBundle(), w.checkCopy())
 }
 
 func (w *world) checkRows(erased map[string]bool) error {
@@ -323,6 +344,9 @@ func (w *world) checkRows(erased map[string]bool) error {
 			return fmt.Errorf("the call in flight %s left no row", turn)
 		}
 	}
+	if w.torn && setAside == 0 {
+		return errors.New("a torn row vanished without a recovery row")
+	}
 	for name, data := range w.fs.Files() {
 		if strings.HasPrefix(name, ledgerDir+"/aside/") && strings.HasSuffix(name, ".jsonl") {
 			setAside -= int64(len(data))
@@ -353,6 +377,34 @@ func (w *world) checkDocuments() error {
 		}
 	}
 	return nil
+}
+
+// checkBundle wants a bundle to be whole or absent, and its row in the ledger.
+func (w *world) checkBundle() error {
+	data, exists := w.fs.Files()[bundle]
+	if !exists && !w.exported {
+		return nil
+	}
+	file, err := os.CreateTemp("", "bundle*.zip")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	if _, err := file.Write(data); cmp.Or(err, file.Close()) != nil {
+		return errors.New("cannot write " + file.Name())
+	}
+	opened, err := export.Open(file.Name())
+	if err == nil {
+		_, err = opened.Verify(ctx, trust(nil).Options)
+		err = cmp.Or(err, opened.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("the bundle: %w", err)
+	}
+	for _, err := range w.open.Rows(ctx, ledger.Filter{Kind: chain.KindExport}) {
+		return err
+	}
+	return errors.New("a bundle exists, but no export row")
 }
 
 // checkCopy wants a copy to be sound or plainly unfinished, never writable, and

@@ -3,6 +3,7 @@
 package vfs
 
 import (
+	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -117,7 +118,10 @@ const TempSuffix = ".tmp"
 // Replace gives a file new content, durably and all at once. The caller must
 // be the only one writing that name.
 func Replace(fsys FS, name string, write func(io.Writer) error) error {
-	temp := name + TempSuffix
+	return replaceVia(fsys, name+TempSuffix, name, write)
+}
+
+func replaceVia(fsys FS, temp, name string, write func(io.Writer) error) error {
 	f, err := fsys.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
@@ -137,10 +141,20 @@ func Replace(fsys FS, name string, write func(io.Writer) error) error {
 
 // WriteFile is [Replace] with bytes.
 func WriteFile(fsys FS, name string, data []byte) error {
-	return Replace(fsys, name, func(w io.Writer) error {
+	return Replace(fsys, name, writing(data))
+}
+
+// WriteShared is [WriteFile] for a name that several processes may write at
+// once. The last one wins. A crash can leave a temporary file behind.
+func WriteShared(fsys FS, name string, data []byte) error {
+	return replaceVia(fsys, name+"."+rand.Text()+TempSuffix, name, writing(data))
+}
+
+func writing(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
-	})
+	}
 }
 
 // MakeDir creates a directory and any missing parents, durably.
