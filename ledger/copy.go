@@ -246,7 +246,10 @@ func (c *copier) store(ctx context.Context, commit Commit) error {
 			return err
 		}
 	}
-	return c.dst.Append(ctx, commit)
+	if err = c.dst.Append(ctx, commit); err == nil && c.verify.Progress != nil {
+		c.verify.Progress(c.held.Rows, c.from.state.size())
+	}
+	return err
 }
 
 // finish verifies before it stores the checkpoint, and destroys nothing on the

@@ -143,7 +143,7 @@ func TestCopyRefusals(t *testing.T) {
 	}
 	untrusted := t.TempDir()
 	_, err := other.copyFrom(ledger.Dir(b.dir), untrusted)
-	wantClass(t, err, chain.ClassUntrusted)
+	_ = wantClass(t, err, chain.ClassUntrusted)
 	if _, err := ledger.Dir(untrusted).Checkpoint(t.Context()); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a copy that failed to verify has a checkpoint: %v", err)
 	}
@@ -163,7 +163,7 @@ func TestDamagedSourceLeavesAnEarlierCopyAlone(t *testing.T) {
 		t.Fatalf("got %v, want failed evidence", err)
 	}
 	r := ledger.NewReader(ledger.Dir(dir), b.options)
-	defer r.Close()
+	defer func() { check(t, r.Close()) }()
 	if v := ok(r.Verify(t.Context(), ledger.VerifyOptions{Options: b.trust()}))(t); v.Size != 2 || v.Tail != nil {
 		t.Errorf("verdict: %+v", v)
 	}

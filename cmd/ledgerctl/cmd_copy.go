@@ -46,7 +46,7 @@ interruption, run it again. The copy is read-only until "promote".`,
 				if err != nil {
 					return err
 				}
-				bar := newProgressBar(cmd, "copying")
+				bar := newProgressBar(cmd, "copying, then verifying")
 				verdict, err := ledger.Copy(ctx, dst, src, ledger.VerifyOptions{Options: options, Open: flags.open, Progress: bar.update}, ledgerOptions())
 				bar.finish()
 				if verdict, err = flags.explain(options, verdict, err); err == nil {

@@ -277,7 +277,7 @@ func (s *Store) Close() error {
 	defer s.turn.Unlock()
 	s.sealers.Wait()
 	var errs []error
-	if stop := s.stopped.Swap(new(error(fs.ErrClosed))); stop != nil && !errors.Is(*stop, fs.ErrClosed) {
+	if stop := s.stopped.Swap(new(fs.ErrClosed)); stop != nil && !errors.Is(*stop, fs.ErrClosed) {
 		errs = append(errs, *stop)
 	}
 	s.closeIntents()

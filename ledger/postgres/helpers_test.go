@@ -31,6 +31,12 @@ func ok[T any](value T, err error) func(testing.TB) T {
 	}
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs a server of its own")
+	}
+}
+
 func eventually(t testing.TB, what string, happened func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); !happened(); time.Sleep(10 * time.Millisecond) {

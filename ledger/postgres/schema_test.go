@@ -30,6 +30,7 @@ func wantRefusal(t *testing.T, conn *pgx.Conn, code string, statements ...string
 }
 
 func TestSchema(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	server := testservice.StartPostgres(t)
 	changes := []string{

@@ -139,7 +139,9 @@ func (s *Store) locked(step func(*writer) error) error {
 // Settle has nothing to set aside, because commits are atomic.
 func (s *Store) Settle(_ context.Context, keep ledger.Extent) (int64, error) {
 	return 0, s.locked(func(w *writer) error {
-		if w.rows != keep.Rows {
+		if keep.Rows == 0 && w.rows > 0 {
+			return fault.Refused("it has rows but no checkpoint, as after an init that was cut off: drop the schema %s, or choose another", s.schema)
+		} else if w.rows != keep.Rows {
 			return fault.Evidence("it holds %d rows, but its valid signed chain has %d", w.rows, keep.Rows)
 		}
 		return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -134,6 +135,22 @@ func TestWritersOutliveRestartAndCrash(t *testing.T) {
 	l.finish(t, s, writers[0])
 }
 
+type failsToDestroy struct{ ledger.Store }
+
+func (failsToDestroy) Destroy(context.Context, chain.Spans, chain.Spans) error {
+	return errors.New("the process died")
+}
+
+type onFirstRead struct {
+	ledger.Store
+	once func()
+}
+
+func (s onFirstRead) Entries(ctx context.Context, from int64) iter.Seq2[chain.Block, error] {
+	s.once()
+	return s.Store.Entries(ctx, from)
+}
+
 func TestSeveralWriters(t *testing.T) {
 	t.Parallel()
 	server := testservice.StartPostgres(t)
@@ -180,6 +197,43 @@ func TestSeveralWriters(t *testing.T) {
 		if v := ok(s.verify())(t); v.Size != 5 || v.Erased[0].Remaining != 0 {
 			t.Errorf("verdict: %+v", v)
 		}
+	})
+
+	t.Run("the others finish an erasure that one began", func(t *testing.T) {
+		s, ctx := newSite(t, server, "halfway", ephemeral()), t.Context()
+		survivor := s.writer()
+		ok(survivor.Append(ctx, call("s", 0, "ann")))(t)
+		dying := ok(ledger.Open(ctx, failsToDestroy{openStore(t, s.url)}, s.options))(t)
+		if _, err := dying.Erase(ctx, ledger.Scope{Subject: "ann"}, operator); err == nil {
+			t.Fatal("the erasure should have failed")
+		}
+		_ = dying.Close()
+		check(t, survivor.Refresh(ctx))
+		if v := ok(s.verify())(t); len(v.Erased) != 1 || v.Erased[0].Remaining != 0 {
+			t.Errorf("verdict: %+v", v)
+		}
+	})
+
+	t.Run("a new writer reads the ledger without the lock", func(t *testing.T) {
+		s, ctx := newSite(t, server, "cold", ephemeral()), t.Context()
+		busy := s.writer()
+		records := make([]ledger.Record, 4200)
+		for n := range records {
+			records[n] = ledger.Call{SessionID: "s", TurnID: "t", SeqWithinTurn: int64(n), Model: "m"}
+		}
+		ok(busy.AppendAll(ctx, records...))(t)
+		ok(busy.Checkpoint(ctx))(t)
+		cold := ok(ledger.Open(ctx, onFirstRead{openStore(t, s.url), sync.OnceFunc(func() {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			if _, err := busy.Append(ctx, call("meanwhile", 0, "")); err != nil {
+				t.Errorf("the other writer was held up: %v", err)
+			}
+		})}, s.options))(t)
+		if ack := ok(cold.Append(ctx, call("meanwhile", 0, "")))(t); !ack.Duplicate {
+			t.Error("the new writer missed a row")
+		}
+		check(t, cold.Close())
 	})
 
 	t.Run("one init wins", func(t *testing.T) {
@@ -252,6 +306,7 @@ func TestSeveralWriters(t *testing.T) {
 }
 
 func TestAnOutageAbandonsNoLiveIntent(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	s, ctx := newSite(t, testservice.StartPostgres(t), "ledger", ephemeral()), t.Context()
 	// This owner renews too seldom to do so during the test.
@@ -287,6 +342,7 @@ func TestAnOutageAbandonsNoLiveIntent(t *testing.T) {
 }
 
 func TestACallInFlightOutlivesARestartLongerThanItsLease(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	s, ctx := newSite(t, testservice.StartPostgres(t), "ledger", ephemeral()), t.Context()
 	s.url += "&lease=2s"
