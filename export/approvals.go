@@ -112,21 +112,22 @@ func (a *approvalFinder) next(ctx context.Context, e *chain.Entry, open func() (
 	if err != nil {
 		return nil, err
 	}
-	for _, found := range events.Approvals() {
-		delete(a.proposed, e.SessionID)
-		if !a.withReasons {
-			found.Reason = ""
-		}
-		line := approvalStart(&e.Row)
-		for _, text := range []string{found.Actor, found.Tool, found.Effect, found.CallID, found.Reason, string(found.Withheld)} {
-			if len(text) > maxCellSize {
-				text = strings.ToValidUTF8(text[:maxCellSize], "") + "…"
-			}
-			line = line.Text(text)
-		}
-		return line.End(), nil
+	approvals := events.Approvals()
+	if len(approvals) == 0 {
+		return nil, nil
 	}
-	return nil, nil
+	delete(a.proposed, e.SessionID)
+	found, line := approvals[0], approvalStart(&e.Row)
+	if !a.withReasons {
+		found.Reason = ""
+	}
+	for _, text := range []string{found.Actor, found.Tool, found.Effect, found.CallID, found.Reason, string(found.Withheld)} {
+		if len(text) > maxCellSize {
+			text = strings.ToValidUTF8(text[:maxCellSize], "") + "…"
+		}
+		line = line.Text(text)
+	}
+	return line.End(), nil
 }
 
 // approvalStart is the part of a decision's line that its row alone gives.

@@ -141,7 +141,7 @@ func (b *Bundle) listFolder(path string) error {
 	}
 	defer dir.Close()
 	found, err := dir.ReadDir(maxNames + 1)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	} else if len(found) > maxNames {
 		return problem(classFile, "", "the folder has more than %d files", maxNames)
