@@ -753,6 +753,7 @@ components:
         payloads: {type: integer, minimum: 0}
         dataKeys: {type: integer, minimum: 0}
         blockedBy: {type: integer, minimum: 0}
+        unsearched: {type: integer, minimum: 0}
     Erasure:
       type: object
       properties:
