@@ -59,6 +59,7 @@ var rowFields = []field[Row]{
 	{"period", func(r *Row) any { return &r.Period }, nil},
 	{"predecessor", func(r *Row) any { return &r.Predecessor }, nil},
 	{"prev", func(r *Row) any { return &r.Prev }, always[Row]},
+	{"prevKeyRow", func(r *Row) any { return &r.PrevKeyRow }, nil},
 	{"reasonCode", func(r *Row) any { return &r.ReasonCode }, nil},
 	{"recordedAt", func(r *Row) any { return (*fixedTime)(&r.RecordedAt) }, always[Row]},
 	{"refers", func(r *Row) any { return &r.Refers }, nil},

@@ -70,8 +70,7 @@ func (f *Follower) take(line *checkedLine) []*Entry {
 		f.forged = f.keys.authenticate(&line.Entry, line.signer)
 	}
 	if f.forged != nil {
-		f.forged.at(f.next, f.next, "")
-		f.stopped = true
+		f.forged, f.stopped = f.forged.at(f.next, f.next, ""), true
 		return nil
 	}
 	f.next, f.prev = f.next+1, line.Hash

@@ -25,6 +25,7 @@ type forge struct {
 	commits  bool
 	lines    [][]byte
 	prev     Digest
+	keyRow   Digest
 	counts   map[string]int64
 	payloads map[int64][]byte
 	dataKeys map[int64]bool
@@ -71,6 +72,9 @@ func newForge(t testing.TB, mode string) *forge {
 // fill gives a row its honest place.
 func (f *forge) fill(r Row) Row {
 	r.Version, r.Seq, r.Prev, r.KeyID, r.RecordedAt = Version, int64(len(f.lines)), f.prev, f.key.ID(), f.now
+	if r.StartsKey() {
+		r.PrevKeyRow = f.keyRow
+	}
 	if r.TenantID != "" {
 		r.TenantSeq = f.counts[r.TenantID]
 		f.counts[r.TenantID]++
@@ -95,6 +99,9 @@ func (f *forge) write(row []byte, signed bool, incoming attest.KeyStore) {
 		newSig = sign(incoming, KeyMessage(testOrigin, f.prev))
 	}
 	f.lines = append(f.lines, AppendEntry(nil, row, sig, newSig))
+	if bytes.Contains(row, []byte(`"algorithm"`)) {
+		f.keyRow = f.prev
+	}
 }
 
 func (f *forge) add(r Row, changes ...func(*Row)) int64 {

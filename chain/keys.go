@@ -20,6 +20,9 @@ type KeyPeriod struct {
 type keyHistory struct {
 	periods      []KeyPeriod
 	signsCommits bool
+	// lastRow is the hash of the latest key row. A follower starts without it,
+	// and needs none, since it checks every link.
+	lastRow Digest
 }
 
 func (h *keyHistory) current() attest.Key {
@@ -75,7 +78,9 @@ func (h *keyHistory) start(e *Entry) *Problem {
 	if err != nil || e.Algorithm != AlgorithmEd25519 {
 		return problemf(ClassMalformed, "the row names no valid Ed25519 key")
 	}
-	previous, origin := h.current(), e.Origin
+	previous, origin, lastRow := h.current(), e.Origin, h.lastRow
+	reused := slices.ContainsFunc(h.periods, func(p KeyPeriod) bool { return p.Key.Equal(key) })
+	h.lastRow = e.Hash
 	h.periods = append(h.periods, KeyPeriod{Key: key, Row: e.Seq, Recovered: e.Kind == KindRecovery})
 	switch e.Kind {
 	case KindGenesis:
@@ -93,8 +98,14 @@ func (h *keyHistory) start(e *Entry) *Problem {
 			return problemf(ClassRule, "a new origin must name its predecessor")
 		}
 	}
-	if key.Name() != origin {
+	// The last two keep a retired key from placing itself after its successor.
+	switch {
+	case key.Name() != origin:
 		return problemf(ClassRule, "the key is named %q, not after the origin %q", key.Name(), origin)
+	case reused:
+		return problemf(ClassRule, "key %s was retired, and cannot start again", key.ID())
+	case lastRow != Digest{} && e.PrevKeyRow != lastRow:
+		return problemf(ClassLink, "it does not link to the previous row of the key history")
 	}
 	return nil
 }

@@ -134,6 +134,7 @@ type Row struct {
 	Origin      string
 	Predecessor string // the origin that a restored copy leaves behind
 	Key         string // a VKEY
+	PrevKeyRow  Digest // the hash of the previous row of the key history
 	Algorithm   string
 	Sign        string
 	Payloads    string // in an export row, what the bundle discloses

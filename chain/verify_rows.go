@@ -137,7 +137,7 @@ func (c *rowChecker) misplaced(seq int64, file string) {
 func (c *rowChecker) takeTail(line *checkedLine) {
 	if c.tail == nil {
 		c.tail = &Follower{next: c.next, prev: c.prev, stopped: c.damaged}
-		c.tail.keys = keyHistory{slices.Clone(c.keys.periods), c.keys.signsCommits}
+		c.tail.keys = keyHistory{slices.Clone(c.keys.periods), c.keys.signsCommits, c.keys.lastRow}
 	}
 	c.tail.tail.TornBytes += int64(len(line.Line))
 	if !errors.Is(line.err, errUnterminated) {

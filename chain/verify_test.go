@@ -250,6 +250,30 @@ func TestTrust(t *testing.T) {
 	}
 }
 
+func TestARetiredKeyCannotFollowItsSuccessor(t *testing.T) {
+	f := newForge(t, SignRow).calls(2)
+	firstStore := f.store
+	f.rotate()
+	secondStore, second := f.store, f.key
+	f.calls(1).rotate()
+	trusted := trusting(f.first, second, f.key)
+	restart := func(g *forge) error {
+		g.store, g.key = firstStore, f.first
+		g.add(Row{Kind: KindRecovery, Origin: testOrigin, Key: g.key.String(), Algorithm: AlgorithmEd25519})
+		_, err := VerifyProof(g.calls(1).proof(int64(len(g.lines)-1)).Bytes(), trusted)
+		return err
+	}
+	wantProblem(t, restart(new(*f)), ClassRule)
+
+	// With both retired keys: a new genesis, then the real handover to the third.
+	g := &forge{t: t, store: secondStore, key: second, now: f.now, counts: map[string]int64{}}
+	g.add(Row{Kind: KindGenesis, Origin: testOrigin, Key: second.String(), Algorithm: AlgorithmEd25519, Sign: SignRow})
+	g.calls(4)
+	handover := must(ParseEntry(f.lines[5]))
+	g.lines, g.prev, g.keyRow = append(g.lines, handover.Line), handover.Hash, handover.Hash
+	wantProblem(t, restart(g), ClassLink, 5)
+}
+
 func FuzzVerify(f *testing.F) {
 	g := newForge(f, SignCommit).calls(4)
 	checkpoint, honest := g.checkpoint(), join(g.lines)

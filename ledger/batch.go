@@ -91,6 +91,9 @@ func (l *Ledger) commitRows(ctx context.Context, key attest.Key, items ...*prepa
 func (b *batch) add(ctx context.Context, p *prepared) (*chain.Entry, error) {
 	e := &chain.Entry{Row: p.row}
 	e.Version, e.Seq, e.Prev, e.KeyID, e.RecordedAt = chain.Version, b.next, b.prev, b.key.ID(), b.now
+	if e.StartsKey() {
+		e.PrevKeyRow = b.state.lastKeyRow
+	}
 	if e.TenantID != "" {
 		tenant, err := b.idx.Tenant(e.TenantID)
 		if err != nil {

@@ -74,8 +74,8 @@ func TestDamageUnderTheCheckpointIsNeverBuiltOn(t *testing.T) {
 		chain.ClassMissing: func() { check(t, os.Remove(sealed)) },
 	} {
 		damage()
-		if p := wantClass(t, b.verifyError(), class); class == chain.ClassMissing && p.Rows[1] < 5000 {
-			t.Errorf("the missing range is %v", p.Rows)
+		if rows := wantClass(t, b.verifyError(), class); class == chain.ClassMissing && rows[1] < 5000 {
+			t.Errorf("the missing range is %v", rows)
 		}
 		if _, err := ledger.Open(t.Context(), ledger.Dir(b.dir), b.options); !errors.Is(err, chain.ErrEvidence) {
 			t.Errorf("%s: opening gives %v", class, err)

@@ -92,11 +92,14 @@ func call(session string, n int, subject string) ledger.Call {
 	}
 }
 
-func wantClass(t *testing.T, err error, class chain.Class) *chain.Problem {
+func wantClass(t *testing.T, err error, class chain.Class) (rows [2]int64) {
 	t.Helper()
 	problem, isProblem := errors.AsType[*chain.Problem](err)
 	if !isProblem || problem.Class != class {
 		t.Fatalf("got %v, want a problem of class %s", err, class)
 	}
-	return problem
+	if problem.Rows != nil {
+		rows = *problem.Rows
+	}
+	return rows
 }

@@ -25,6 +25,7 @@ type state struct {
 	genesis     *chain.Entry
 	policies    []*chain.Entry // the genesis row, and the policy rows
 	keys        []chain.KeyPeriod
+	lastKeyRow  chain.Digest
 	controls    chain.Controls
 	controlRows []int64
 	controlSum  chain.Digest    // of their hashes
@@ -93,6 +94,7 @@ func (s *state) apply(e *chain.Entry) error {
 		if err != nil {
 			return damaged(chain.ClassMalformed, e.Seq, "", "the row names no valid key")
 		}
+		s.lastKeyRow = e.Hash
 		s.keys = append(s.keys, chain.KeyPeriod{Key: key, Row: e.Seq, Recovered: e.Kind == chain.KindRecovery})
 	}
 	return nil

@@ -41,12 +41,12 @@ func describeControl(r *chain.Row) string {
 		}
 		return plural(n, "day")
 	}
-	switch {
-	case r.Kind == chain.KindRelease:
+	switch r.Kind {
+	case chain.KindRelease:
 		return fmt.Sprintf("release of row %d", r.Refers)
-	case r.Kind == chain.KindRetention:
+	case chain.KindRetention:
 		return fmt.Sprintf("retention of tenant %s: floor %s, ceiling %s", r.TenantID, days(r.FloorDays), days(r.CeilingDays))
-	case r.Kind == chain.KindPolicy:
+	case chain.KindPolicy:
 		return "later writes are scrubbed at level " + r.Scrub
 	}
 	what := string(r.Kind)

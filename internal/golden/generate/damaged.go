@@ -94,6 +94,12 @@ func damaged() {
 	}
 	rewrite("reused-counter", chain.ClassCounter, 3, replace(`"tenantSeq":2`, `"tenantSeq":1`))
 	rewrite("time-goes-back", chain.ClassRule, 4, replace(`"recordedAt":"2026`, `"recordedAt":"2025`))
+	rewrite("key-starts-again", chain.ClassRule, 4, func(row []byte) []byte {
+		e := must(chain.ParseEntry(chain.AppendEntry(nil, row, nil, nil)))
+		genesis := must(chain.ParseEntry(bytes.TrimSpace(lines(0)(must(os.ReadFile(filepath.Join("small", segment)))))))
+		e.Kind, e.Origin, e.Key, e.Algorithm, e.PrevKeyRow = chain.KindRecovery, genesis.Origin, genesis.Key, genesis.Algorithm, genesis.Hash
+		return must(e.AppendCanonical(nil))
+	})
 	rewrite("unknown-field", "", 2, replace(`"model"`, `"mode":[1.5],"model"`))
 	rewrite("newer-version", golden.NewerFormat, 4, replace(`"auditRecordVersion":1`, `"auditRecordVersion":2`))
 	rewrite("rewritten", chain.ClassFork, 2, replace(`"inputTokens":12`, `"inputTokens":13`))
