@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
@@ -32,7 +33,7 @@ const (
 )
 
 var (
-	ctx      = context.Background()
+	ctx      = context.WithValue(context.Background(), byScenario{}, true)
 	operator = ledger.Reason{Actor: "operator", Text: "a test"}
 	keys     = []attest.KeyStore{namedKey{attest.Ephemeral(), "0"}, namedKey{attest.Ephemeral(), "1"}}
 	options  = ledger.Options{OpenKeyStore: func(_ context.Context, uri string) (attest.KeyStore, error) {
@@ -40,6 +41,8 @@ var (
 		return keys[n], err
 	}}
 )
+
+type byScenario struct{}
 
 // A namedKey can be found again through the ledger's own documents.
 type namedKey struct {
@@ -73,8 +76,9 @@ type world struct {
 	released  []byte                  // the last checkpoint that a reader could see
 	copied    []byte                  // the checkpoint of the last acknowledged copy
 
-	open   *ledger.Ledger
-	intent []byte // the last one put
+	open    *ledger.Ledger
+	closing *atomic.Bool
+	intent  []byte // the last one put
 	// broken is a wrong answer, as opposed to a failure to answer.
 	broken error
 	failed error
@@ -83,7 +87,7 @@ type world struct {
 func newWorld(settings ledger.Settings) *world {
 	settings.Origin = origin
 	return &world{
-		fs: memfs.New(), settings: settings, acked: map[string]chain.Digest{}, begun: map[string]string{},
+		fs: memfs.New(), closing: new(atomic.Bool), settings: settings, acked: map[string]chain.Digest{}, begun: map[string]string{},
 		traces: map[string][][]byte{}, erasing: map[string]bool{}, rows: map[int64]chain.Digest{}, documents: map[string]string{},
 	}
 }
@@ -91,7 +95,7 @@ func newWorld(settings ledger.Settings) *world {
 // on returns a new process's world, with the same promises.
 func (w *world) on(fs *memfs.FS) *world {
 	next := *w
-	next.fs, next.open, next.failed = fs, nil, nil
+	next.fs, next.open, next.failed, next.closing = fs, nil, nil, new(atomic.Bool)
 	next.acked, next.begun, next.traces = maps.Clone(w.acked), maps.Clone(w.begun), maps.Clone(w.traces)
 	next.erasing, next.rows, next.documents = maps.Clone(w.erasing), maps.Clone(w.rows), maps.Clone(w.documents)
 	return &next
@@ -110,11 +114,12 @@ func (w *world) watchCheckpoint() {
 
 type store struct {
 	*dirstore.Store
-	w *world
+	w       *world
+	closing *atomic.Bool
 }
 
 func (w *world) store(dir string) ledger.Store {
-	return store{dirstore.New(dir, dirstore.Config{FS: w.fs, SegmentSize: 2500, PackSize: 500, SealInline: true}), w}
+	return store{dirstore.New(dir, dirstore.Config{FS: w.fs, SegmentSize: 2500, PackSize: 500, SealInline: true}), w, w.closing}
 }
 
 func (s store) CacheDir() string { return s.w.cacheDir }
@@ -125,6 +130,15 @@ func (s store) Append(ctx context.Context, c ledger.Commit) error {
 
 func (s store) Settle(ctx context.Context, keep ledger.Extent) (int64, error) {
 	return s.Store.Settle(ctx, dirstore.Extent(keep))
+}
+
+// SetCheckpoint turns the ledger's timer away, so that a slow run makes the same
+// calls as a fast one.
+func (s store) SetCheckpoint(ctx context.Context, size int64, note []byte) error {
+	if ctx.Value(byScenario{}) == nil && !s.closing.Load() {
+		return errors.New("no timed checkpoints in a scenario")
+	}
+	return s.Store.SetCheckpoint(ctx, size, note)
 }
 
 func (s store) PutIntent(ctx context.Context, id string, data []byte) error {
@@ -158,7 +172,9 @@ func (w *world) reopen() {
 
 func (w *world) close() {
 	if w.open != nil {
+		w.closing.Store(true)
 		w.ok(w.open.Close())
+		w.closing.Store(false)
 		w.open = nil
 	}
 }
