@@ -18,7 +18,7 @@ import (
 type stepResult struct{ value, peakMiB float64 }
 
 func runStep(args ...any) (result stepResult) {
-	log.Print(args)
+	log.Println(args...)
 	cmd := exec.Command(must(os.Executable()), "-dir", *scratch, "step")
 	for _, arg := range args {
 		cmd.Args = append(cmd.Args, fmt.Sprint(arg))

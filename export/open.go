@@ -54,7 +54,8 @@ func Detect(path string) bool {
 			_, err := os.Lstat(filepath.Join(path, name))
 			return err == nil
 		}
-		return !has("rows") && (has(fileSignature) || has(fileRows) && has(fileProofs))
+		// Whatever else it holds: a ledger put beside a forged report must not vouch for it.
+		return has(fileSignature) || has(fileRows) || has(fileProofs) || has("report.html") || has("calls.csv")
 	}
 	if ext := strings.ToLower(filepath.Ext(path)); ext == ".zip" || ext == ".age" {
 		return true

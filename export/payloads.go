@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"net/url"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -118,7 +119,10 @@ func scrubbed(text []byte, subject string, scrubbers []redact.Scrubber) string {
 		}
 	}
 	if len(subject) >= 3 && utf8.ValidString(subject) {
-		text = bytes.ReplaceAll(text, []byte(subject), []byte("[SUBJECT]"))
+		quoted, _ := json.Marshal(subject) // it is valid UTF-8
+		for _, spelling := range []string{string(quoted[1 : len(quoted)-1]), url.QueryEscape(subject), subject} {
+			text = bytes.ReplaceAll(text, []byte(spelling), []byte("[SUBJECT]"))
+		}
 	}
 	return string(text)
 }

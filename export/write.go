@@ -25,6 +25,9 @@ import (
 
 // WriteFile is [Write] to a file, which appears whole and durable or not at all.
 func WriteFile(ctx context.Context, path string, l *ledger.Ledger, request Request, options Options) (*Result, error) {
+	if vfs.Inside(l.Source().String(), path) {
+		return nil, fault.Refused("%s is inside the ledger: write the bundle elsewhere", path)
+	}
 	return writeFile(vfs.OS, path, func(w io.Writer) (*Result, error) { return Write(ctx, w, l, request, options) })
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -112,10 +111,7 @@ func checkEmpty(path string) error {
 // checkOutside refuses a private key file inside the ledger, which is copied
 // and handed to auditors.
 func checkOutside(keystore, dir string) error {
-	path, isFile := strings.CutPrefix(keystore, "file:")
-	path, _ = filepath.Abs(path)
-	dir, _ = filepath.Abs(dir)
-	if inside, err := filepath.Rel(dir, path); isFile && err == nil && filepath.IsLocal(inside) {
+	if path, isFile := strings.CutPrefix(keystore, "file:"); isFile && vfs.Inside(dir, path) {
 		return fault.Refused("the private key must not be kept inside the ledger")
 	}
 	return nil

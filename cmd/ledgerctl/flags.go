@@ -77,6 +77,9 @@ func (t *trustFlags) given() bool { return len(t.keys) > 0 || t.file != "" || t.
 // options may hold no key, if none is remembered: see explain.
 func (t *trustFlags) options() (options chain.Options, err error) {
 	options.Self, options.Now = t.self, time.Now()
+	if key := strings.TrimSpace(os.Getenv("LEDGERCTL_KEY")); key != "" && !t.given() {
+		t.keys = []string{key}
+	}
 	if !t.given() {
 		options.Trust.Keys, err = home.Keys()
 		return options, err

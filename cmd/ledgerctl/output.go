@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	xterm "golang.org/x/term"
 
+	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/term"
 	"github.com/ledgerctl/ledgerctl/internal/vfs"
 )
@@ -89,6 +90,8 @@ func (o *outFlag) write(cmd *cobra.Command, write func(io.Writer) error) error {
 		return cmp.Or(write(out), out.Flush())
 	}
 	switch stdout := cmd.OutOrStdout(); {
+	case o.path != "" && cmd.Flags().NArg() > 0 && cmd.Flags().Arg(0) != o.path && vfs.Inside(cmd.Flags().Arg(0), o.path):
+		return fault.Refused("%s is inside the ledger: write it elsewhere", o.path)
 	case o.path != "" && o.path != "-":
 		return vfs.Replace(vfs.OS, o.path, buffered)
 	case isTerminal(stdout):

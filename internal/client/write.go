@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/access"
@@ -154,14 +155,14 @@ func (c *Client) checkReceipt(erasure *ledger.Erasure, before int64, wanted func
 	})
 }
 
-func (c *Client) erasures(ctx context.Context, r request) ([]*ledger.Erasure, error) {
+func (c *Client) erasures(ctx context.Context, r request, wanted func(*chain.Entry) bool) ([]*ledger.Erasure, error) {
 	before, err := c.known(ctx)
 	var result api.Erasures
 	if err == nil {
 		err = c.json(ctx, r, &result)
 	}
 	for _, erasure := range result.Erasures {
-		err = cmp.Or(err, c.checkReceipt(erasure, before, func(*chain.Entry) bool { return true }))
+		err = cmp.Or(err, c.checkReceipt(erasure, before, wanted))
 	}
 	if err != nil {
 		return nil, err
@@ -171,12 +172,26 @@ func (c *Client) erasures(ctx context.Context, r request) ([]*ledger.Erasure, er
 
 // Expire erases what is due, and verifies each receipt.
 func (c *Client) Expire(ctx context.Context, why ledger.Reason) ([]*ledger.Erasure, error) {
-	return c.erasures(ctx, post("/v1/erasures/expire", reason(why)))
+	return c.erasures(ctx, post("/v1/erasures/expire", reason(why)), func(*chain.Entry) bool { return true })
 }
 
-// Reapply repeats the erasure of a receipt. It returns nil if nothing was left.
+// Reapply repeats the erasure of a receipt. It returns nil if the server says
+// that nothing was left.
 func (c *Client) Reapply(ctx context.Context, receipt []byte, why ledger.Reason) (*ledger.Erasure, error) {
-	done, err := c.erasures(ctx, post("/v1/erasures/reapply", api.Reapply{Receipt: string(receipt), Reason: reason(why)}))
+	// The server judges whose receipt it is. Here it only says what to expect.
+	original, err := chain.VerifyProof(receipt, chain.Options{Self: true})
+	if err != nil {
+		return nil, err
+	}
+	repeats := func(e *chain.Entry) bool {
+		for id := range e.DataKeys.All {
+			if !slices.ContainsFunc(original.Entries, func(o *chain.Entry) bool { return o.TenantID == e.TenantID && o.DataKeys.Contains(id) }) {
+				return false
+			}
+		}
+		return true
+	}
+	done, err := c.erasures(ctx, post("/v1/erasures/reapply", api.Reapply{Receipt: string(receipt), Reason: reason(why)}), repeats)
 	if len(done) == 0 {
 		return nil, err
 	}
@@ -251,18 +266,24 @@ type Tokens struct{ *Client }
 
 // Create issues a token.
 func (t Tokens) Create(ctx context.Context, want access.Token) (issued access.Issued, err error) {
-	err = t.json(ctx, post("/v1/tokens", want), &issued)
+	if _, err = t.known(ctx); err == nil {
+		err = t.json(ctx, post("/v1/tokens", want), &issued)
+	}
 	return issued, err
 }
 
 // List returns every token.
 func (t Tokens) List(ctx context.Context) (tokens []access.Token, err error) {
-	err = t.json(ctx, get("/v1/tokens", nil), &tokens)
+	if _, err = t.known(ctx); err == nil {
+		err = t.json(ctx, get("/v1/tokens", nil), &tokens)
+	}
 	return tokens, err
 }
 
 // Revoke ends a token.
 func (t Tokens) Revoke(ctx context.Context, id string) (token access.Token, err error) {
-	err = t.json(ctx, request{method: http.MethodDelete, path: "/v1/tokens/" + url.PathEscape(id), repeatable: true}, &token)
+	if _, err = t.known(ctx); err == nil {
+		err = t.json(ctx, request{method: http.MethodDelete, path: "/v1/tokens/" + url.PathEscape(id), repeatable: true}, &token)
+	}
 	return token, err
 }

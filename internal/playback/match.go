@@ -184,7 +184,13 @@ func (p *Player) withheldFor(s *search, unknown bool) *recording {
 		return nil
 	}
 	for _, in := range p.likeliestFirst(s) {
-		if unused := in.withheld.unused(); len(unused) > 0 && unused[0].inOrder() {
+		unused := in.withheld.unused()
+		if in.ordered() {
+			// One whose place has passed excuses no later request.
+			passed, _ := slices.BinarySearchFunc(unused, in.next, func(r *recording, next int) int { return r.position - next })
+			unused = unused[passed:]
+		}
+		if len(unused) > 0 && !unused[0].used && unused[0].inOrder() {
 			return unused[0]
 		}
 	}

@@ -242,7 +242,7 @@ func FuzzIgnore(f *testing.F) {
 
 func TestErasedIsNotADivergence(t *testing.T) {
 	erased := Call{Tenant: "default", Session: "s", Withheld: "erased by row 9"}
-	for _, sent := range []string{"a gone c", "a c", "a c c"} {
+	for _, sent := range []string{"a gone c", "a c"} {
 		p := playerOf(t, Options{}, ok("s", "a"), erased, ok("s", "c"))
 		for body := range strings.FieldsSeq(sent) {
 			if status := send(p, "s", body).StatusCode; body == "gone" && status != http.StatusGone {
@@ -251,6 +251,15 @@ func TestErasedIsNotADivergence(t *testing.T) {
 		}
 		if report := reportOf(t, p); !report.OK || len(report.Withheld) != 1 || report.Replayed != 2 {
 			t.Errorf("%s: %+v", sent, report)
+		}
+	}
+	for _, late := range []string{"c", "new"} {
+		p := playerOf(t, Options{}, ok("s", "a"), erased, ok("s", "c"))
+		for _, body := range []string{"a", "c", late} {
+			send(p, "s", body)
+		}
+		if reportOf(t, p).OK {
+			t.Errorf("%s passes for the erased call, whose place is before", late)
 		}
 	}
 	p := playerOf(t, Options{}, ok("s", "a"), erased)

@@ -43,6 +43,8 @@ type exchange struct {
 	cancel   context.CancelFunc
 	release  func()
 
+	credentials []string // the request's own
+
 	blocks [][]byte
 	size   int
 }
@@ -58,6 +60,7 @@ func (x *exchange) finish(cause error) error {
 		call.Response.Body = slices.Concat(x.blocks...)
 	}
 	x.blocks = nil
+	call.Response.Body = withoutCredentials(call.Response.Body, x.credentials)
 	decoded, _ := wire.Decode(call.Response.Body, call.Response.Header.Get("Content-Encoding")) // what there is of it will do
 	info := provider.Describe(provider.Exchange{
 		Method: call.Request.Method, URL: call.Request.URL, Request: call.Request.Body, Response: decoded, Status: int(call.HTTPStatus),

@@ -127,6 +127,9 @@ func (r *Recorder) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		resp = proxy.NoAnswer(failed.error)
 	} else if err != nil {
 		r.report(err)
+		if req.Context().Value(tenantKey{}) != nil && !errors.Is(err, fault.ErrRefused) {
+			err = errors.New("the call could not be recorded; the server's log says why")
+		}
 		resp = errorResponse(err)
 	}
 	proxy.Relay(w, resp)
@@ -209,6 +212,15 @@ func (r *Recorder) forward(req *http.Request, session string, notes proxy.Notes,
 	// The transport then asks for gzip itself and decodes it as it arrives, so
 	// chunk boundaries are those of the text.
 	req.Header.Del("Accept-Encoding")
+	// Go sends a POST again by itself if it finds one of these, which would be
+	// a call without a row. It looks only for the canonical spelling.
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if values := req.Header[name]; values != nil {
+			delete(req.Header, name)
+			req.Header[strings.ToLower(name)] = values
+		}
+	}
+	x.credentials = credentialsOf(req)
 	req.ContentLength, req.TransferEncoding = int64(len(body)), nil
 	req.GetBody = func() (io.ReadCloser, error) {
 		if len(body) == 0 {

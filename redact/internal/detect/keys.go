@@ -47,7 +47,7 @@ var keyFormats = func() []keyFormat {
 	add(keyFormat{body: alnum, min: 20}, "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "gsk_", "pplx-", "csk-")
 	add(keyFormat{body: alnum, min: 30}, "hf_", "r8_", "npm_", "dop_v1_", "shpat_", "whsec_")
 	add(keyFormat{body: alnum, min: 16}, "sk_live_", "sk_test_", "rk_live_", "rk_test_")
-	add(keyFormat{body: base64URL, min: 20}, "xoxb-", "xoxp-", "xoxa-", "xoxr-", "xoxs-", "xapp-", "lsv2_", "pcsk_", "tvly-", "nvapi-")
+	add(keyFormat{body: base64URL, min: 20}, "xoxb-", "xoxp-", "xoxa-", "xoxr-", "xoxs-", "xapp-", "lsv2_", "lct_", "pcsk_", "tvly-", "nvapi-")
 	add(keyFormat{end: bearer}, "Bearer ", "bearer ", "BEARER ")
 	add(keyFormat{end: basic}, "Basic ", "basic ")
 	add(keyFormat{end: spokenPassword}, "password is ", "Password is ")

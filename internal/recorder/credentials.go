@@ -1,0 +1,34 @@
+package recorder
+
+import (
+	"bytes"
+	"net/http"
+	"strings"
+)
+
+// Shorter values are placeholders, and may well be words of an answer.
+const minCredentialSize = 16
+
+// credentialsOf lists the keys that a request carries. Some providers quote a
+// key in their error, and no pattern finds one that has no prefix.
+func credentialsOf(req *http.Request) (found []string) {
+	_, bearer, _ := strings.Cut(req.Header.Get("Authorization"), " ")
+	for _, value := range []string{
+		bearer, req.Header.Get("Api-Key"), req.Header.Get("X-Api-Key"), req.Header.Get("X-Goog-Api-Key"), req.URL.Query().Get("key"),
+	} {
+		if len(value) >= minCredentialSize {
+			found = append(found, value)
+		}
+	}
+	return found
+}
+
+// withoutCredentials keeps the body's length, and with it the chunk boundaries.
+func withoutCredentials(body []byte, credentials []string) []byte {
+	for _, credential := range credentials {
+		if bytes.Contains(body, []byte(credential)) {
+			body = bytes.ReplaceAll(body, []byte(credential), bytes.Repeat([]byte("*"), len(credential)))
+		}
+	}
+	return body
+}
