@@ -208,7 +208,7 @@ const ledgerVerifier = (() => {
     ...fields('kind keyId tenantId sessionId turnId model stageId callClass outcome family servedModel', isText),
     ...fields('transport messageId rootTurnId intentId event actor reasonCode scope origin key algorithm', isText),
     ...fields('sign payloads scrub predecessor period', isText),
-    ...fields('prev entriesDigest', isHash),
+    ...fields('prev prevKeyRow entriesDigest', isHash),
     ...fields('occurredAt from to', isTime),
     ...fields('imported byok cacheHit', isFlag),
     ...fields('holds restrictions', listOf(isCount)),
@@ -319,7 +319,9 @@ const ledgerVerifier = (() => {
         check(oneOf('row', 'commit')(row.sign), 'has an unknown signing mode');
         this.#signEvery = row.sign === 'row';
       }
-      this.keys.push({ key, seq: row.seq, recovered: row.kind === 'recovery' });
+      need(!this.keys.some((step) => step.key.vkey === key.vkey), 'rule', `row ${row.seq} starts a key again that was retired`);
+      need(!before || row.prevKeyRow === this.keys.at(-1).hash, 'link', `row ${row.seq} does not link to the previous row of the key history`);
+      this.keys.push({ key, hash, seq: row.seq, recovered: row.kind === 'recovery' });
       return row.kind === 'key' ? before : key;
     }
 
