@@ -13,9 +13,12 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"runtime/pprof"
 	"slices"
 	"text/tabwriter"
 	"time"
+
+	"github.com/ledgerctl/ledgerctl/internal/gcfloor"
 )
 
 var (
@@ -25,6 +28,7 @@ var (
 	only     = flag.String("only", "", "run only the work that matches this regular expression")
 	scale    = flag.Bool("scale", false, "compare a ledger with one ten times as large")
 	traffic  = flag.String("traffic", "", "a folder of recordings, to measure their size on disk")
+	profile  = flag.String("cpuprofile", "", "write a CPU profile to this file")
 	scratch  = flag.String("dir", "", "where to write (default: the temporary directory); it must be a real disk")
 
 	ctx = context.Background()
@@ -51,9 +55,14 @@ type contest struct {
 
 func main() {
 	flag.Parse()
+	gcfloor.Raise() // as the command does; it serves the peers too
 	if flag.Arg(0) == "step" {
 		scaleStep(flag.Args()[1:])
 		return
+	}
+	if *profile != "" {
+		check(pprof.StartCPUProfile(must(os.Create(*profile))))
+		defer pprof.StopCPUProfile()
 	}
 	*scratch = must(os.MkdirTemp(*scratch, "ledgerctl-bench-"))
 	defer func() { check(os.RemoveAll(*scratch)) }()
@@ -65,7 +74,7 @@ func main() {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "WORK\tUNIT\tLEDGERCTL\tPEER\tTHEIRS\tRATIO\tTARGET")
 	for _, c := range contests() {
-		if regexp.MustCompile(*only).MatchString(c.work) {
+		if regexp.MustCompile(*only).MatchString(c.work + " " + c.peer) {
 			fmt.Fprintln(table, c.run())
 		}
 	}

@@ -31,10 +31,15 @@ type checkedLine struct {
 
 var errUnterminated = errors.New("the line has no line feed")
 
-// checkLines parses data, reusing the storage of into, and verifies its
-// signatures in batches. key is a guess at the key in force. A wrong guess
-// costs time, because the rows are then verified one by one, but nothing else.
-func checkLines(into []checkedLine, data []byte, key attest.Key) []checkedLine {
+// checkLines parses data and verifies its signatures.
+func checkLines(data []byte, key attest.Key) []checkedLine {
+	lines := parseLines(nil, data)
+	verifyLines(key, lines)
+	return lines
+}
+
+// parseLines reuses the storage of into.
+func parseLines(into []checkedLine, data []byte) []checkedLine {
 	lines := into[:0]
 	if n := bytes.Count(data, []byte("\n")) + 1; cap(lines) < n {
 		// Damage can make every byte a line, and an entry takes at least 100.
@@ -55,19 +60,29 @@ func checkLines(into []checkedLine, data []byte, key attest.Key) []checkedLine {
 			line.session = SessionKey(line.TenantID, line.SessionID)
 		}
 	}
-	start := 0
-	for i := range lines {
-		if line := &lines[i]; line.err == nil && line.StartsKey() {
-			verifyBatch(lines[start:i], key)
-			key, _ = attest.ParseKey(line.Key)
-			start = i + 1
-		}
-	}
-	verifyBatch(lines[start:], key)
 	return lines
 }
 
-func verifyBatch(lines []checkedLine, key attest.Key) {
+// verifyLines checks signatures in batches. key is a guess at the key in force.
+// A wrong guess costs time, because the rows are then verified one by one, but
+// nothing else.
+func verifyLines(key attest.Key, runs ...[]checkedLine) {
+	var batch []*checkedLine
+	for _, lines := range runs {
+		for i := range lines {
+			if line := &lines[i]; line.err == nil && line.StartsKey() {
+				verifyBatch(batch, key)
+				key, _ = attest.ParseKey(line.Key)
+				batch = batch[:0]
+			} else {
+				batch = append(batch, line)
+			}
+		}
+	}
+	verifyBatch(batch, key)
+}
+
+func verifyBatch(lines []*checkedLine, key attest.Key) {
 	if key.IsZero() {
 		return
 	}
@@ -75,8 +90,7 @@ func verifyBatch(lines []checkedLine, key attest.Key) {
 	var signed []*checkedLine
 	var messages, sigs [][]byte
 	var buffer []byte
-	for i := range lines {
-		line := &lines[i]
+	for _, line := range lines {
 		if line.err != nil || line.Sig == nil || line.KeyID != id {
 			continue
 		}

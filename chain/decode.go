@@ -205,7 +205,7 @@ func decodeObject[T any](d *decoder, prefix string, fields []field[T], object *T
 		name := d.string()
 		d.expect(':')
 		at := next
-		for at < len(fields) && fields[at].name != name {
+		for at < len(fields) && (len(fields[at].name) != len(name) || fields[at].name[0] != name[0] || fields[at].name != name) {
 			at++
 		}
 		if at == len(fields) {

@@ -104,7 +104,7 @@ func (j *judge) walkParts(ctx context.Context, excerpt Excerpt) error {
 				data = append(append(data, part.Entry...), '\n')
 			}
 		}
-		return batch{parts, checkLines(nil, data, *guess.Load())}, nil
+		return batch{parts, checkLines(data, *guess.Load())}, nil
 	}
 	var tree merkle.Edge
 	var stored []tlog.Hash

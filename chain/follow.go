@@ -42,7 +42,7 @@ func (f *Follower) Feed(data []byte) (accepted []*Entry) {
 	if f.stopped {
 		return nil
 	}
-	lines := checkLines(nil, data, f.keys.current())
+	lines := checkLines(data, f.keys.current())
 	for i := range lines {
 		accepted = append(accepted, f.take(&lines[i])...)
 	}

@@ -48,38 +48,50 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 	var guess atomic.Pointer[attest.Key]
 	guess.Store(new(firstKey(evidence.Blocks)))
 	var buffers sync.Pool
-	type result struct {
+	type checkedBlock struct {
 		Block
 		lines  []checkedLine
 		count  int64 // of line feeds
 		damage error
 	}
-	check := func(block Block) (result, error) {
-		data, err := block.Load()
-		if errors.Is(err, ErrEvidence) {
-			return result{Block: block, damage: err}, nil
-		} else if err != nil {
-			return result{}, err
+	check := func(blocks []Block) (checked []checkedBlock, _ error) {
+		var runs [][]checkedLine
+		for _, block := range blocks {
+			data, err := block.Load()
+			if errors.Is(err, ErrEvidence) {
+				checked = append(checked, checkedBlock{Block: block, damage: err})
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+			var spare []checkedLine
+			if buffer, ok := buffers.Get().(*[]checkedLine); ok {
+				spare = *buffer
+			}
+			lines := parseLines(spare, data)
+			if err := checkPayloads(lines, evidence.Payload); err != nil {
+				return nil, err
+			}
+			runs = append(runs, lines)
+			checked = append(checked, checkedBlock{Block: block, lines: lines, count: int64(bytes.Count(data, []byte("\n")))})
 		}
-		var spare []checkedLine
-		if buffer, ok := buffers.Get().(*[]checkedLine); ok {
-			spare = *buffer
-		}
-		lines := checkLines(spare, data, *guess.Load())
-		return result{Block: block, lines: lines, count: int64(bytes.Count(data, []byte("\n")))}, checkPayloads(lines, evidence.Payload)
+		verifyLines(*guess.Load(), runs...)
+		return checked, nil
 	}
-	for r, err := range parallel.Map(ctx, evidence.Blocks, check) {
+	for checked, err := range parallel.Map(ctx, grouped(evidence.Blocks), check) {
 		if err != nil {
 			return nil, err
 		}
-		w.checkPlace(r.Block, r.count)
-		if r.damage != nil {
-			rows.unreadable(r.Block, r.damage)
+		for _, b := range checked {
+			w.checkPlace(b.Block, b.count)
+			if b.damage != nil {
+				rows.unreadable(b.Block, b.damage)
+			}
+			for i := range b.lines {
+				rows.take(&b.lines[i], b.File)
+			}
+			buffers.Put(&b.lines)
 		}
-		for i := range r.lines {
-			rows.take(&r.lines[i], r.File)
-		}
-		buffers.Put(&r.lines)
 		guess.Store(new(w.keys.current()))
 		w.progress(rows.next)
 	}
@@ -92,6 +104,23 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 		v.established("%d stored payloads match their rows; each absent one was erased by a row that broke no hold or retention floor", v.Payloads)
 	}
 	return w.finish()
+}
+
+// grouped yields a few blocks at a time, because a signature costs less in a
+// larger batch.
+func grouped(blocks iter.Seq2[Block, error]) iter.Seq2[[]Block, error] {
+	return func(yield func([]Block, error) bool) {
+		var group []Block
+		for block, err := range blocks {
+			if group = append(group, block); err != nil || len(group) == 3 {
+				if !yield(group, err) || err != nil {
+					return
+				}
+				group = nil
+			}
+		}
+		yield(group, nil)
+	}
 }
 
 // firstKey spares the first blocks from being verified row by row.

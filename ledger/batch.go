@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"runtime"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/attest"
@@ -243,11 +244,29 @@ func (b *batch) commit(ctx context.Context) error {
 		lines = chain.AppendEntry(lines, b.rows[i], e.Sig, e.NewSig)
 		e.Line = lines[start:len(lines):len(lines)]
 	}
+	if _, local := b.store.(dirStore); local && len(entries) > 4 && !b.idx.Damaged() {
+		return b.storeWhileIndexing(ctx)
+	}
 	if err := b.store.Append(ctx, b.out); err != nil {
 		return err
 	}
 	maps.Copy(b.scopes, b.newScopes)
 	return b.accept(entries)
+}
+
+// storeWhileIndexing uses the wait for the disk. If the write fails, the index
+// is ahead and must go, which costs nothing where a failure stops the store.
+func (b *batch) storeWhileIndexing(ctx context.Context) error {
+	stored := make(chan error, 1)
+	go func() { stored <- b.store.Append(ctx, b.out) }()
+	runtime.Gosched()              // the write must start first
+	_ = b.idx.Apply(b.out.Entries) // as in accept
+	if err := <-stored; err != nil {
+		_ = b.idx.Fail(err)
+		return err
+	}
+	maps.Copy(b.scopes, b.newScopes)
+	return b.applyAll(b.out.Entries)
 }
 
 func (b *batch) signAll(ctx context.Context) error {

@@ -16,10 +16,12 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/gcfloor"
 	"github.com/ledgerctl/ledgerctl/internal/term"
 )
 
 func main() {
+	gcfloor.Raise()
 	// The first signal lets a command close its ledger; a second ends it.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)

@@ -93,7 +93,15 @@ func (o *outFlag) write(cmd *cobra.Command, write func(io.Writer) error) error {
 	case o.path != "" && cmd.Flags().NArg() > 0 && cmd.Flags().Arg(0) != o.path && vfs.Inside(cmd.Flags().Arg(0), o.path):
 		return fault.Refused("%s is inside the ledger: write it elsewhere", o.path)
 	case o.path != "" && o.path != "-":
-		return vfs.Replace(vfs.OS, o.path, buffered)
+		if info, err := os.Lstat(o.path); err != nil || info.Mode().IsRegular() {
+			return vfs.Replace(vfs.OS, o.path, buffered)
+		}
+		// A link, a pipe or a device is written through, not replaced.
+		f, err := os.Create(o.path)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(buffered(f), f.Close())
 	case isTerminal(stdout):
 		return write(term.NewWriter(stdout))
 	default:
