@@ -60,7 +60,7 @@ func TestBodiesKeepTheirBytes(t *testing.T) {
 func TestErrorsNameLineAndField(t *testing.T) {
 	for bad, want := range map[string]string{
 		`{"session_id":"s"}`: `did you mean "sessionId"?`,
-		`{"modl":"s"}`:      `did you mean "model"?`,
+		`{"modl":"s"}`:       `did you mean "model"?`,
 		`{"prompt":"s"}`:     "the fields are",
 		`{"sessionId":"s","turnId":"t","model":"m"}`:       "seqWithinTurn is required",
 		`{` + identity + `,"model":"n"}`:                   "model: the field is given twice",
