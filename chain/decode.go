@@ -18,6 +18,7 @@ type decoder struct {
 	pos     int
 	err     error
 	unknown []string
+	plain   bool // the text is known to have no escape
 }
 
 func (d *decoder) fail(want string) {
@@ -67,7 +68,7 @@ func (d *decoder) string() string {
 		return ""
 	}
 	rest := d.text[d.pos:]
-	if end := strings.IndexByte(rest, '"'); end >= 0 && strings.IndexByte(rest[:end], '\\') < 0 {
+	if end := strings.IndexByte(rest, '"'); end >= 0 && (d.plain || strings.IndexByte(rest[:end], '\\') < 0) {
 		d.pos += end + 1
 		return rest[:end]
 	}

@@ -130,7 +130,7 @@ const lineEndHint = ": its line ends were probably converted, by git or a transf
 // decode fills e from line and returns the bytes of the row.
 func (e *Entry) decode(line []byte, fields []field[Row]) (row []byte, err error) {
 	*e = Entry{Line: line}
-	d := decoder{text: string(line)}
+	d := decoder{text: string(line), plain: bytes.IndexByte(line, '\\') < 0}
 	for i, previous := 0, ""; d.more(i, '{', '}'); i++ {
 		name := d.string()
 		if name <= previous && len(d.unknown) == 0 && (name == "row" || name == "sig" || name == "newSig") {

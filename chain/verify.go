@@ -78,7 +78,8 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 		verifyLines(*guess.Load(), runs...)
 		return checked, nil
 	}
-	for checked, err := range parallel.Map(ctx, grouped(evidence.Blocks), check) {
+	// A signature costs less in a batch of several blocks.
+	for checked, err := range parallel.Map(ctx, parallel.Groups(evidence.Blocks, 3), check) {
 		if err != nil {
 			return nil, err
 		}
@@ -104,23 +105,6 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 		v.established("%d stored payloads match their rows; each absent one was erased by a row that broke no hold or retention floor", v.Payloads)
 	}
 	return w.finish()
-}
-
-// grouped yields a few blocks at a time, because a signature costs less in a
-// larger batch.
-func grouped(blocks iter.Seq2[Block, error]) iter.Seq2[[]Block, error] {
-	return func(yield func([]Block, error) bool) {
-		var group []Block
-		for block, err := range blocks {
-			if group = append(group, block); err != nil || len(group) == 3 {
-				if !yield(group, err) || err != nil {
-					return
-				}
-				group = nil
-			}
-		}
-		yield(group, nil)
-	}
 }
 
 // firstKey spares the first blocks from being verified row by row.

@@ -80,10 +80,27 @@ func (x *exporter) writePayloads(ctx context.Context, w *bufio.Writer) error {
 		}
 		return json.Marshal(&line)
 	}
-	for line, err := range parallel.Map(ctx, selected, disclose) {
-		if err == nil {
-			_, _ = w.Write(line) // an error sticks
-			err = w.WriteByte('\n')
+	// Small payloads go through in groups. Large ones are left over, and go one
+	// at a time, so that memory holds only a few.
+	type disclosed struct {
+		lines []byte
+		rest  []*chain.Entry
+	}
+	discloseSome := func(group []*chain.Entry) (d disclosed, err error) {
+		for d.rest = group; len(d.rest) > 0 && len(d.lines) < 1<<20; d.rest = d.rest[1:] {
+			line, err := disclose(d.rest[0])
+			if err != nil {
+				return d, err
+			}
+			d.lines = append(append(d.lines, line...), '\n')
+		}
+		return d, nil
+	}
+	for d, err := range parallel.Map(ctx, parallel.Groups(selected, 128), discloseSome) {
+		for ; err == nil; d, err = discloseSome(d.rest) {
+			if _, err = w.Write(d.lines); err != nil || len(d.rest) == 0 {
+				break
+			}
 		}
 		if err != nil {
 			return err

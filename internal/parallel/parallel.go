@@ -47,3 +47,26 @@ func Map[In, Out any](ctx context.Context, items iter.Seq2[In, error], work func
 		}
 	}
 }
+
+// Groups yields items n at a time, for work that is cheaper in bulk. An error
+// comes alone, and ends it.
+func Groups[T any](items iter.Seq2[T, error], n int) iter.Seq2[[]T, error] {
+	return func(yield func([]T, error) bool) {
+		var group []T
+		for item, err := range items {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if group = append(group, item); len(group) == n {
+				if !yield(group, nil) {
+					return
+				}
+				group = nil
+			}
+		}
+		if len(group) > 0 {
+			yield(group, nil)
+		}
+	}
+}
