@@ -52,7 +52,7 @@ type Imported struct {
 	// Format is vcrpy, go-vcr, har, otlp, platonic, csv or jsonl.
 	Format string `json:"format"`
 	// Session is set when the whole file went into one.
-	Session string `json:"session,omitempty"`
+	Session string `json:"sessionId,omitempty"`
 
 	Records    int64 `json:"records"`
 	Added      int64 `json:"added"`

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 	"time"
 
@@ -35,8 +36,20 @@ func (p *Player) Load(ctx context.Context, r *ledger.Reader, trust chain.Options
 	if status.Payloads == chain.PayloadsNone {
 		return fault.Refused("%s keeps fingerprints only (--payloads none), so it has no responses to serve", name)
 	}
+	return p.LoadVerified(ctx, name, r, verdict.Size, only)
+}
+
+// A Recording is where calls are read from, as they are from a [ledger.Reader].
+type Recording interface {
+	Rows(ctx context.Context, filter ledger.Filter) iter.Seq2[*chain.Entry, error]
+	Payload(ctx context.Context, e *chain.Entry) (*ledger.Payload, error)
+	Clean(ctx context.Context, request ledger.Request) (ledger.Request, []redact.Edit, error)
+}
+
+// LoadVerified adds the calls before row size, which the caller has verified.
+func (p *Player) LoadVerified(ctx context.Context, name string, r Recording, size int64, only Selection) error {
 	from := ledgerSource{ctx: ctx, reader: r}
-	for entry, err := range r.Rows(ctx, ledger.Filter{Kind: chain.KindPolicy, To: verdict.Size}) {
+	for entry, err := range r.Rows(ctx, ledger.Filter{Kind: chain.KindPolicy, To: size}) {
 		if err != nil {
 			return err
 		}
@@ -49,7 +62,7 @@ func (p *Player) Load(ctx context.Context, r *ledger.Reader, trust chain.Options
 		}
 		return from.call(entry)
 	}
-	rows := r.Rows(ctx, ledger.Filter{Kind: chain.KindCall, Tenant: only.Tenant, To: verdict.Size})
+	rows := r.Rows(ctx, ledger.Filter{Kind: chain.KindCall, Tenant: only.Tenant, To: size})
 	for call, err := range parallel.Map(ctx, rows, read) {
 		switch {
 		case err != nil:
@@ -79,7 +92,7 @@ func (p *Player) Check(only Selection) error {
 
 type ledgerSource struct {
 	ctx       context.Context
-	reader    *ledger.Reader
+	reader    Recording
 	policyRow int64 // the last row that changed the scrubbing
 }
 
@@ -93,7 +106,7 @@ func requestOf(r ledger.Request) Request {
 }
 
 func (s ledgerSource) call(entry *chain.Entry) (*Call, error) {
-	call := &Call{Seq: uint64(entry.Seq), Tenant: entry.TenantID, Session: entry.SessionID}
+	call := &Call{Seq: entry.Seq, Tenant: entry.TenantID, Session: entry.SessionID}
 	// Times in whole seconds, as in a Date header, would make neighbours overlap.
 	if entry.OccurredAt.Nanosecond() != 0 {
 		call.Start, call.End = entry.OccurredAt, entry.OccurredAt.Add(latency(entry))

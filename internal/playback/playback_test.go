@@ -42,7 +42,7 @@ func playerOf(t testing.TB, options Options, calls ...Call) *Player {
 	}
 	source := p.AddSource("L", asIs)
 	for i, call := range calls {
-		call.Seq = uint64(i + 1)
+		call.Seq = int64(i + 1)
 		source.Add(call)
 	}
 	return p

@@ -46,7 +46,7 @@ type Response struct {
 
 // A Call is one recorded call, as a [Source] takes it.
 type Call struct {
-	Seq             uint64
+	Seq             int64
 	Tenant, Session string
 	Request         Request
 	Reconstructed   bool // the request's original bytes are lost
@@ -107,7 +107,7 @@ type session struct {
 type recording struct {
 	session   *session
 	position  int
-	seq       uint64
+	seq       int64
 	request   string // method and target, for reports
 	canonical bool
 	withheld  string

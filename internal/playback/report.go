@@ -24,8 +24,8 @@ const (
 // A Divergence is one call that was not made as it was recorded.
 type Divergence struct {
 	Kind    Kind   `json:"kind"`
-	Tenant  string `json:"tenant,omitempty"`
-	Session string `json:"session"`
+	Tenant  string `json:"tenantId,omitempty"`
+	Session string `json:"sessionId"`
 	// Request is the method and URL of the call.
 	Request string `json:"request,omitempty"`
 	// Recording is the nearest recording, if its session has any.
@@ -40,7 +40,7 @@ type Divergence struct {
 // A Reference names a recording.
 type Reference struct {
 	Ledger  string `json:"ledger"`
-	Seq     uint64 `json:"seq"`
+	Seq     int64  `json:"seq"`
 	Call    int    `json:"call"` // its place in the session, from 1
 	Request string `json:"request,omitempty"`
 }
@@ -51,7 +51,8 @@ func (r Reference) String() string {
 
 // A Withheld call has a row but no payload to replay. It is not a divergence.
 type Withheld struct {
-	Session   string    `json:"session"`
+	Tenant    string    `json:"tenantId"`
+	Session   string    `json:"sessionId"`
 	Recording Reference `json:"recording"`
 	Reason    string    `json:"reason"`
 	Requested bool      `json:"requested"`
@@ -65,8 +66,8 @@ type Ignored struct {
 
 // A SessionReport sums up one recorded session.
 type SessionReport struct {
-	Tenant   string `json:"tenant"`
-	Session  string `json:"session"`
+	Tenant   string `json:"tenantId"`
+	Session  string `json:"sessionId"`
 	Recorded int    `json:"recorded"`
 	Replayed int    `json:"replayed"`
 	Ordered  bool   `json:"ordered"`
@@ -80,7 +81,7 @@ type Report struct {
 	Recorded    int             `json:"recorded"`
 	Replayed    int             `json:"replayed"`
 	Divergences []Divergence    `json:"divergences"`
-	Withheld    []Withheld      `json:"erased"`
+	Withheld    []Withheld      `json:"withheld"`
 	Ignored     []Ignored       `json:"ignored"`
 	Sessions    []SessionReport `json:"sessions"`
 	// WithoutHTTP counts the calls left out because they have no recorded URL.
@@ -118,7 +119,7 @@ func (p *Player) Report() (*Report, error) {
 			switch {
 			case summary.Skipped:
 			case r.withheld != "":
-				report.Withheld = append(report.Withheld, Withheld{s.name, *r.reference(), r.withheld, r.used})
+				report.Withheld = append(report.Withheld, Withheld{s.tenant, s.name, *r.reference(), r.withheld, r.used})
 			case r.replayed:
 				summary.Replayed++
 			case r.awaited():
