@@ -74,7 +74,7 @@ func (f Filter) String() string {
 }
 
 // claims says what a passing verification does and does not establish about the
-// content. The verdict and the report use the same words.
+// content. The report has the same words as the verdict, so formatVersion fixes them.
 func (f *facts) claims() (proven, unproven []string) {
 	s := &f.summary
 	prove := func(format string, args ...any) { proven = append(proven, fmt.Sprintf(format, args...)) }
@@ -110,7 +110,7 @@ func (f *facts) claims() (proven, unproven []string) {
 	if s.Content.Erased+s.Content.Restricted > 0 {
 		prove("of the payloads, %s erased and %s restricted are accounted for by the signed rows that say so", figure(s.Content.Erased), figure(s.Content.Restricted))
 	}
-	if f.decisionRows > 0 && !s.disclosesEvents() {
+	if f.hasUncheckedApprovals() {
 		disclaim("who approved or denied, or what a policy denied: every approval and denial by an actor is listed, but the details come from payloads that cannot be checked here")
 	}
 	if s.Late > 0 {
@@ -120,6 +120,10 @@ func (f *facts) claims() (proven, unproven []string) {
 		disclaim("that every hold, release, erasure and retention change from outside this run of rows is shown: those shown are genuine")
 	}
 	return proven, unproven
+}
+
+func (f *facts) hasUncheckedApprovals() bool {
+	return f.decisionRows > 0 && !f.manifest.disclosesEvents()
 }
 
 func (f *facts) afterFilter() string {

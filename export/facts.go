@@ -2,13 +2,11 @@ package export
 
 import (
 	"cmp"
-	"encoding/json"
 	"io"
 	"strings"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/chain"
-	"github.com/ledgerctl/ledgerctl/internal/sheet"
 	"github.com/ledgerctl/ledgerctl/internal/stats"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -39,7 +37,8 @@ type facts struct {
 	decisionRows            int64 // in the period, that may hold an approval or denial
 }
 
-// summary is summary.json.
+// summary is summary.json. A member that Result or stats.Totals gains later must
+// be kept out of it: see formatVersion.
 type summary struct {
 	Version int64 `json:"version"`
 	Result
@@ -212,45 +211,15 @@ func (c *PayloadCounts) add(d disclosure) {
 	}
 }
 
-var callsHeader = sheet.Header(
-	"seq", "tenantSeq", "occurredAt", "recordedAt", "imported", "tenantId", "sessionId", "turnId", "stageId", "seqWithinTurn",
-	"callClass", "family", "model", "servedModel", "outcome", "httpStatus", "latencyMs",
-	"inputTokens", "outputTokens", "cachedTokens", "cacheWriteTokens", "reasoningTokens", "costMicros",
-	"messageId", "rootTurnId", "transport", "byok", "cacheHit", "payload", "withheldByRow", "heldByRow")
-
-func appendCall(line sheet.Line, r *chain.Row, d disclosure) []byte {
-	var input, output, cached, cacheWrite, reasoning *int64
-	if u := r.Usage; u != nil {
-		input, output, cached, cacheWrite, reasoning = &u.InputTokens, &u.OutputTokens, u.CachedTokens, u.CacheWriteTokens, u.ReasoningTokens
-	}
-	line = appendTime(appendTime(line.Number(r.Seq).Number(r.TenantSeq), r.OccurredAt), r.RecordedAt)
-	return line.Text(yes(r.Imported), r.TenantID, r.SessionID, r.TurnID, r.StageID).Number(r.SeqWithinTurn).
-		Text(r.CallClass, r.Family, r.Model, r.ServedModel, r.Outcome).Nonzero(r.HTTPStatus).Optional(r.LatencyMs).
-		Optional(input).Optional(output).Optional(cached).Optional(cacheWrite).Optional(reasoning).Optional(r.CostMicros).
-		Text(r.MessageID, r.RootTurnID, r.Transport, yes(r.BYOK), yes(r.CacheHit), d.State).Nonzero(d.By).Nonzero(d.HeldBy).End()
-}
-
-func appendTime(line sheet.Line, t time.Time) sheet.Line {
-	if !t.IsZero() {
-		line = t.UTC().AppendFormat(line, time.RFC3339Nano)
-	}
-	return append(line, ',')
-}
-
-func yes(b bool) string {
-	if b {
-		return "yes"
-	}
-	return ""
-}
-
 // writeSummary settles the totals, which the report then uses too.
 func (f *facts) writeSummary(w io.Writer) error {
 	s := &f.summary
 	s.Total, s.ByDay, s.ByModel, s.ByStage = f.byStage.Total(), f.byDay.Groups(), f.byModel.Groups(), f.byStage.Groups()
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(s)
+	data, err := canonicalLine(s)
+	if err == nil {
+		_, err = w.Write(data)
+	}
+	return err
 }
 
 // anchored is the size of the largest checkpoint that comes with an outside

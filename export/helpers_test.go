@@ -76,6 +76,8 @@ func (w *world) rotate() {
 	must(w.Rotate(w.t.Context(), w.store, why))
 }
 
+func (w *world) setScrub(level string) { must(w.SetScrubbing(w.t.Context(), level, nil, why)) }
+
 // busyWorld has two tenants, a run with approvals, and each administrative row.
 func busyWorld(t testing.TB) *world {
 	w, ctx := newWorld(t, ledger.Settings{}), t.Context()
@@ -181,7 +183,7 @@ func (w *world) resign(f files, edits ...func(*manifest)) files {
 	for _, edit := range edits {
 		edit(m)
 	}
-	return w.signed(f.with(fileManifest, must(m.bytes())))
+	return w.signed(f.with(fileManifest, must(canonicalLine(m))))
 }
 
 func (w *world) signed(f files) files {

@@ -13,7 +13,10 @@ import (
 )
 
 // formatVersion fixes every byte of a bundle's derived files, the report
-// included: a verifier writes them again. Changing one takes a new version.
+// included: a verifier writes them again. Changing one takes a new version, with
+// the code for this one kept beside it. For the same reason they are made only
+// of spellings that this module or a standard fixes, never of a library's choice
+// of escapes or of Unicode's tables.
 const formatVersion = 1
 
 const (
@@ -58,8 +61,9 @@ type fileHash struct {
 	Size   int64        `json:"size"`
 }
 
-func (m *manifest) bytes() ([]byte, error) {
-	data, err := json.Marshal(m)
+// canonicalLine is a value in RFC 8785 form, and a line feed.
+func canonicalLine(value any) ([]byte, error) {
+	data, err := json.Marshal(value)
 	if err == nil {
 		data, err = jcs.Transform(data)
 	}
@@ -74,7 +78,7 @@ func parseManifest(data []byte) (*manifest, error) {
 		return nil, problem(chain.ClassMalformed, fileManifest, "%v", err)
 	}
 	m.From, m.To = m.From.UTC(), m.To.UTC()
-	if again, err := m.bytes(); err != nil || !bytes.Equal(again, data) {
+	if again, err := canonicalLine(m); err != nil || !bytes.Equal(again, data) {
 		return nil, problem(chain.ClassMalformed, fileManifest, "it is not a manifest in RFC 8785 form")
 	}
 	if err := m.check(); err != nil {

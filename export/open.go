@@ -1,8 +1,6 @@
 package export
 
 import (
-	"archive/zip"
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -14,7 +12,6 @@ import (
 	"strings"
 
 	"filippo.io/age"
-	"github.com/klauspost/compress/flate"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
@@ -27,9 +24,7 @@ var ErrEncrypted = fault.Refused("the bundle is encrypted")
 const (
 	ageMagic   = "age-encryption.org/"
 	armorMagic = "-----BEGIN AGE"
-	// maxDirectory bounds what is read of a zip before its names are judged.
-	maxDirectory = 1 << 20
-	maxNames     = 1000
+	maxNames   = 1000
 )
 
 // Bundle is a bundle that is open for reading. Nothing in it is believed until
@@ -50,12 +45,11 @@ type member struct {
 func Detect(path string) bool {
 	info, err := os.Stat(path)
 	if err == nil && info.IsDir() {
-		has := func(name string) bool {
-			_, err := os.Lstat(filepath.Join(path, name))
-			return err == nil
-		}
 		// Whatever else it holds: a ledger put beside a forged report must not vouch for it.
-		return has(fileSignature) || has(fileRows) || has(fileProofs) || has("report.html") || has("calls.csv")
+		return slices.ContainsFunc(append([]string{fileManifest, fileSignature}, listedFiles...), func(name string) bool {
+			_, err := os.Lstat(filepath.Join(path, name))
+			return err == nil && name != fileCheckpoint
+		})
 	}
 	if ext := strings.ToLower(filepath.Ext(path)); ext == ".zip" || ext == ".age" {
 		return true
@@ -112,8 +106,10 @@ func (b *Bundle) Close() error {
 // earlier checkpoint of another export or verification.
 func (b *Bundle) Checkpoint() ([]byte, error) { return b.readWhole(fileCheckpoint) }
 
+const macFolder = "__MACOSX"
+
 func isLitter(name string) bool {
-	if folder, _, _ := strings.Cut(name, "/"); folder == "__MACOSX" {
+	if folder, _, _ := strings.Cut(name, "/"); folder == macFolder {
 		return true
 	}
 	base := strings.ToLower(name[strings.LastIndexByte(name, '/')+1:])
@@ -176,69 +172,6 @@ func (b *Bundle) listFile(r io.ReaderAt, size int64, identities []age.Identity) 
 		}
 	}
 	return b.listZip(r, size)
-}
-
-// A rationedReader keeps a zip with millions of names from being listed.
-type rationedReader struct {
-	io.ReaderAt
-	left   int
-	lifted bool
-}
-
-func (r *rationedReader) ReadAt(p []byte, offset int64) (int, error) {
-	if !r.lifted {
-		if r.left -= len(p); r.left < 0 {
-			return 0, errors.New("its list of files is far longer than a bundle's")
-		}
-	}
-	if offset < 0 {
-		return 0, zip.ErrFormat
-	}
-	return r.ReaderAt.ReadAt(p, offset)
-}
-
-func (b *Bundle) listZip(r io.ReaderAt, size int64) error {
-	rationed := &rationedReader{ReaderAt: r, left: maxDirectory}
-	archive, err := zip.NewReader(rationed, size)
-	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // names are judged below
-		return damage("the zip", err)
-	}
-	rationed.lifted = true
-	archive.RegisterDecompressor(zip.Deflate, func(r io.Reader) io.ReadCloser { return flate.NewReader(bufio.NewReaderSize(r, 64<<10)) })
-	if len(archive.File) > maxNames {
-		return problem(classFile, "", "the zip has more than %d files", maxNames)
-	}
-	// Zipping an unpacked bundle again usually puts its folder in front.
-	folder := ""
-	for _, f := range slices.Backward(archive.File) {
-		if front, base, nested := strings.Cut(f.Name, "/"); f.Name == fileManifest {
-			folder = ""
-			break
-		} else if nested && base == fileManifest && !isLitter(f.Name) {
-			folder = front + "/"
-		}
-	}
-	seen := map[string]bool{}
-	for _, f := range archive.File {
-		name, inside := strings.CutPrefix(f.Name, folder)
-		switch {
-		case !fs.ValidPath(strings.TrimSuffix(f.Name, "/")) || strings.ContainsAny(f.Name, "\\:\x00"):
-			err = problem(classFile, "", "the name %.100q could lead out of the bundle's folder", f.Name)
-		case seen[strings.ToLower(f.Name)]:
-			err = problem(classFile, "", "the name %.100q is in the zip twice", f.Name)
-		case !inside && !isLitter(name):
-			err = problem(classFile, "", "%.100q was added outside the bundle's folder", name)
-		case name == "" && folder != "":
-			err = nil
-		default:
-			err = b.add(name, f.Mode(), member{int64(min(f.UncompressedSize64, 1<<62)), f.Open})
-		}
-		if err != nil {
-			return err
-		}
-		seen[strings.ToLower(f.Name)] = true
-	}
-	return nil
 }
 
 func (b *Bundle) open(name string) (io.ReadCloser, error) {

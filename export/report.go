@@ -5,18 +5,18 @@ import (
 	"crypto/sha256"
 	_ "embed"
 	"fmt"
-	"html/template"
 	"io"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"text/template"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/markup"
 	"github.com/ledgerctl/ledgerctl/internal/stats"
-	"github.com/ledgerctl/ledgerctl/internal/term"
 )
 
 var (
@@ -29,11 +29,19 @@ var (
 // unixText undoes what a checkout on Windows may have done to an embedded file.
 func unixText(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }
 
+// printers are the only ways for the template to print a value, which a test
+// enforces. They stand in for html/template, whose output may change with Go.
+var printers = template.FuncMap{
+	"text":     markup.Text,
+	"sentence": func(text string) string { return markup.Text(strings.ToUpper(text[:1]) + text[1:] + ".") },
+	"figure":   figure,
+	"optional": stats.Figure,
+	"count":    strconv.Itoa,
+	"svg":      func(drawn svg) string { return string(drawn) },
+}
+
 var reportTemplate = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("").Funcs(template.FuncMap{
-		"figure": figure, "optional": stats.Figure, "plain": term.Line, "lower": strings.ToLower,
-		"sentence": func(text string) string { return term.Line(strings.ToUpper(text[:1]) + text[1:] + ".") },
-	}).Parse(unixText(reportText)))
+	return template.Must(template.New(fileReport).Funcs(printers).Parse(unixText(reportText)))
 })
 
 func (f *facts) writeGuide(w io.Writer) error {

@@ -1,14 +1,16 @@
 package export
 
 import (
-	"html/template"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/internal/chart"
 	"github.com/ledgerctl/ledgerctl/internal/stats"
 )
 
-type charts struct{ Time, Model, Stage [2]template.HTML }
+// svg is a chart, whose text is already escaped.
+type svg string
+
+type charts struct{ Time, Model, Stage [2]svg }
 
 var (
 	callSeries  = []string{"Completed", "Errors", "Cut short"}
@@ -28,7 +30,7 @@ func tokenValues(t *stats.Totals) []int64 {
 }
 
 func drawCharts(s *summary, models, stages []stats.Group) charts {
-	bars := func(by string, groups []stats.Group) [2]template.HTML {
+	bars := func(by string, groups []stats.Group) [2]svg {
 		calls := chart.Chart{Title: "Calls by " + by, Series: callSeries}
 		tokens := chart.Chart{Title: "Tokens by " + by, Series: tokenSeries}
 		for i := range groups {
@@ -36,13 +38,13 @@ func drawCharts(s *summary, models, stages []stats.Group) charts {
 			calls.Points = append(calls.Points, chart.Point{Label: g.Key[0], Values: callValues(&g.Totals)})
 			tokens.Points = append(tokens.Points, chart.Point{Label: g.Key[0], Values: tokenValues(&g.Totals)})
 		}
-		return [2]template.HTML{chart.Bars(calls), chart.Bars(tokens)}
+		return [2]svg{svg(chart.Bars(calls)), svg(chart.Bars(tokens))}
 	}
 	unit, calls := timeline(s.ByDay, callValues)
 	_, tokens := timeline(s.ByDay, tokenValues)
-	return charts{Model: bars("model", models), Stage: bars("stage", stages), Time: [2]template.HTML{
-		chart.Columns(chart.Chart{Title: "Calls by " + unit + " (UTC)", Series: callSeries, Points: calls}),
-		chart.Columns(chart.Chart{Title: "Tokens by " + unit + " (UTC)", Series: tokenSeries, Points: tokens}),
+	return charts{Model: bars("model", models), Stage: bars("stage", stages), Time: [2]svg{
+		svg(chart.Columns(chart.Chart{Title: "Calls by " + unit + " (UTC)", Series: callSeries, Points: calls})),
+		svg(chart.Columns(chart.Chart{Title: "Tokens by " + unit + " (UTC)", Series: tokenSeries, Points: tokens})),
 	}}
 }
 

@@ -201,7 +201,7 @@ func (s *selection) chooseContext(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		needed = func(e *chain.Entry) bool { return governing[e.Seq] || governing[e.Refers] }
+		needed = func(e *chain.Entry) bool { return e.TenantID == "" || governing[e.Seq] || governing[e.Refers] }
 	}
 	for _, e := range s.controls {
 		if !e.StartsKey() && needed(e) {

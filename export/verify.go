@@ -70,12 +70,6 @@ func (v *verifier) verify(ctx context.Context) (*Verdict, error) {
 		return verdict, p
 	}
 	proven, unproven := v.claims()
-	for _, revocation := range v.options.Trust.Revocations {
-		if slices.Equal(revocation.Key.PublicKey(), v.signer.PublicKey()) {
-			unproven = append(unproven, "who signed the manifest, since its key is revoked and no anchor dates it: the filter, scrubbed payloads and unchecked approvals could be a thief's")
-			break
-		}
-	}
 	if v.manifest.Since != 0 && v.options.Since == nil {
 		unproven = append(unproven, fmt.Sprintf("that the checkpoint of %d rows, which it is proven to extend, is that of your previous bundle: name that with --since", v.manifest.Since))
 	}
@@ -113,7 +107,32 @@ func (v *verifier) check(ctx context.Context) error {
 	if err := v.readControls(ctx, evidence.runControls); err != nil {
 		return err
 	}
-	return v.checkDerived(ctx)
+	if err := v.checkDerived(ctx); err != nil {
+		return err
+	}
+	return v.checkSignerRevoked()
+}
+
+// checkSignerRevoked refuses what rests on the manifest alone once its key is
+// revoked. No anchor dates a manifest, so a thief could have signed it.
+func (v *verifier) checkSignerRevoked() error {
+	revoked := slices.ContainsFunc(v.options.Trust.Revocations, func(r attest.Revocation) bool {
+		return r.Key.PublicKey().Equal(v.signer.PublicKey())
+	})
+	var claim string
+	switch m := v.manifest; {
+	case !revoked:
+		return nil
+	case m.Filter != Filter{}:
+		claim = "the filter"
+	case m.Payloads == PayloadsScrubbed:
+		claim = "the scrubbed payloads"
+	case v.hasUncheckedApprovals():
+		claim = "the details in " + fileApprovals
+	default:
+		return nil
+	}
+	return problem(chain.ClassRevoked, fileManifest, "only revoked key %s vouches for %s: ask for a new export", v.signer.ID(), claim)
 }
 
 func (v *verifier) readManifest() error {

@@ -46,6 +46,7 @@ func (v *verifier) parsed(ctx context.Context, names ...string) entries {
 		for list, err := range parallel.Map(ctx, blocks, parse) {
 			if err != nil {
 				yield(nil, err)
+				return
 			}
 			for _, e := range list {
 				if !yield(e, nil) {

@@ -136,6 +136,15 @@ func TestASubjectGetsTheirRowsAlone(t *testing.T) {
 	}
 }
 
+func TestASubjectsReportStatesTheScrubbingInForce(t *testing.T) {
+	w := newWorld(t, ledger.Settings{Scrub: chain.ScrubPII})
+	w.setScrub(chain.ScrubSecrets)
+	w.add(w.call("acme", "s", "person"))
+	f := w.export(Request{Tenant: "acme", Subject: "person"})
+	w.passes(f)
+	contains(t, f[fileReport], "personal data is not")
+}
+
 func TestEveryKindOfLedger(t *testing.T) {
 	for _, payloads := range []string{chain.PayloadsSealed, chain.PayloadsClear, chain.PayloadsNone} {
 		w := newWorld(t, ledger.Settings{Payloads: payloads, Sign: chain.SignCommit, Scrub: chain.ScrubPII})

@@ -56,6 +56,7 @@ const ledgerVerifier = (() => {
   const isHash = (v) => typeof v === 'string' && /^[0-9a-f]{64}$/.test(v);
   const oneOf = (...values) => (v) => values.includes(v);
   const listOf = (valid) => (v) => Array.isArray(v) && v.every(valid);
+  const hasOnly = (v, names) => isObject(v) && Object.keys(v).every((name) => names.includes(name));
   const quote = (v) => JSON.stringify(String(v).slice(0, 300));
   const plural = (n, noun) => `${n.toLocaleString('en')} ${noun}${n === 1 ? '' : 's'}`;
 
@@ -107,6 +108,22 @@ const ledgerVerifier = (() => {
     } catch {
       throw new Failure('malformed', `${what} is not JSON`);
     }
+  }
+
+  /** Refuses a repeated member, of which one reader would take the first and another the last. */
+  function parseUnambiguous(text, what) {
+    const value = parseJSON(text, what);
+    const members = (json) => {
+      let count = 0;
+      for (let i = 0, inString = false; i < json.length; i++) {
+        if (json[i] === '\\') i++;
+        else if (json[i] === '"') inString = !inString;
+        else if (json[i] === ':' && !inString) count++;
+      }
+      return count;
+    };
+    need(members(text) === members(JSON.stringify(value)), 'malformed', `${what} repeats a member`);
+    return value;
   }
 
   /** RFC 8785, which is ECMAScript's own spelling with sorted members. */
@@ -616,6 +633,11 @@ const ledgerVerifier = (() => {
       for (let field = at + 46 + rawName.length; field + 4 <= extraEnd; field += 4 + number(field + 2, 2)) {
         let next = field - 4; // zip64 lists, in this order, only the values that overflowed
         if (number(field, 2) === 1) places = places.map((n) => (n === 0xffffffff ? number((next += 8), 8) : n));
+        if (number(field, 2) !== 0x7075 || number(field + 2, 2) <= 5) continue;
+        // Some programs unpack a member under this Unicode Path, which may only respell the enclosing folder.
+        const alias = new TextDecoder().decode(slice(field + 9, number(field + 2, 2) - 5));
+        const inside = (path) => path.replace(/^(?!__MACOSX\/)[^/]*\//, '/');
+        check(inside(alias) === inside(name), `gives ${quote(name)} a second name`);
       }
       const [size, packedSize, header] = places;
       check(!/^\/|^[a-z]:|\\|(^|\/)\.\.(\/|$)/i.test(name), `holds the unsafe name ${quote(name)}`);
@@ -641,6 +663,10 @@ const ledgerVerifier = (() => {
   const DERIVED_FILES = ['calls.csv', 'approvals.csv', 'summary.json', 'report.html', 'VERIFY.txt'];
   const HASHED_FILES = ['checkpoint', 'anchors.json', 'keys.jsonl', 'rows.jsonl', 'context.jsonl', 'proofs.jsonl', 'payloads.jsonl', ...DERIVED_FILES];
   const BUNDLE_FILES = ['manifest.json', 'manifest.sig', ...HASHED_FILES];
+  const EXPORT_FIELDS = ['actor', 'tenantId', 'sessionId', 'scope', 'from', 'to', 'period', 'payloads'];
+  const MANIFEST_MEMBERS = ['version', 'origin', 'exportSeq', 'filter', 'profile', 'since', 'files', ...EXPORT_FIELDS];
+  const FILTER_MEMBERS = ['model', 'family', 'stageId', 'callClass', 'outcome'];
+  const PAYLOAD_MEMBERS = ['seq', 'state', 'by', 'heldBy', 'text', 'base64', 'derived'];
   const isLitter = (path) => /(^|\/)__MACOSX\/|(^|\/)(\._|~\$|\.~lock\.)[^/]*$/.test(path) || /(^|\/)(\.DS_Store|desktop\.ini|Thumbs\.db)$/i.test(path);
 
   /** Drops litter and a single enclosing folder. */
@@ -673,6 +699,9 @@ const ledgerVerifier = (() => {
       need(trusted.some((key) => key.vkey === signer.vkey), 'untrusted-key', 'the bundle is of an unknown version, and none of your keys signed it');
       throw new Refusal(`newer format: the bundle is of version ${quote(manifest.version)}`, 'newer-format');
     }
+    const { filter = {} } = manifest;
+    const defined = hasOnly(manifest, MANIFEST_MEMBERS) && hasOnly(filter, FILTER_MEMBERS) && Object.values(filter).every(isText);
+    need(defined, 'malformed', 'the manifest has a member or a filter that version 1 does not define');
     for (const name of files.keys()) need(BUNDLE_FILES.includes(name), 'bundle-file', `${quote(name)} was added to the bundle`);
     need(isObject(manifest.files) && Object.keys(manifest.files).length === HASHED_FILES.length, 'malformed', 'the manifest does not list the files of a bundle');
     let total = 0;
@@ -714,7 +743,7 @@ const ledgerVerifier = (() => {
     const { row } = parseEntry(last);
     check(row.kind === 'export' && isText(row.tenantId) && isTime(row.recordedAt), 'is not the last of rows.jsonl');
     check(row.seq === manifest.exportSeq, 'is not the one that the manifest names');
-    for (const name of ['actor', 'tenantId', 'sessionId', 'scope', 'from', 'to', 'period', 'payloads']) {
+    for (const name of EXPORT_FIELDS) {
       check(row[name] === manifest[name], `and the manifest differ in ${name}`);
     }
     const known = oneOf('tenant', 'session', 'subject')(row.scope) && oneOf('occurred', 'recorded')(row.period) && oneOf('none', 'scrubbed', 'full')(row.payloads);
@@ -747,7 +776,7 @@ const ledgerVerifier = (() => {
       const belongs = (condition) => need(condition, 'rule', `row ${row.seq} does not belong in ${file}`);
       const ofTenant = row.tenantId === tenantId;
       const ofSession = ofTenant && sessionId !== undefined && row.sessionId === sessionId;
-      belongs(startsKey(row) === (file === 'keys.jsonl'));
+      belongs(startsKey(row) === (file === 'keys.jsonl') && !(startsKey(row) && 'tenantId' in row));
       if (file === 'rows.jsonl') belongs(sessionId === undefined ? ofTenant : ofSession);
       if (file === 'context.jsonl') belongs(row.seq < seq && (ofTenant || !('tenantId' in row)) && !oneOf('call', 'event', 'export', 'access')(row.kind));
       if (row.auditRecordVersion !== 1) return;
@@ -807,11 +836,13 @@ const ledgerVerifier = (() => {
 
       const check = (condition, message) => need(condition, 'payload', `the payload of row ${row.seq} ${message}`);
       const line = this.lines.next().value;
-      const payload = line && parseJSON(decodeText(line.bytes, line.where), line.where);
+      const payload = line && parseUnambiguous(decodeText(line.bytes, line.where), line.where);
       check(payload?.seq === row.seq, 'is missing from payloads.jsonl');
       const { sessionId, holds = [], restrictions = [] } = row;
       const standing = JSON.stringify([payload.state, payload.by, payload.heldBy]);
       this.#claims.push({ seq: row.seq, dataKey: row.payload.dataKey, sessionId, named: [...holds, ...restrictions], standing });
+      check(hasOnly(payload, PAYLOAD_MEMBERS), 'has a member that the format does not define');
+      check('derived' in payload === (payload.state === 'scrubbed'), 'does not hold what its state calls for');
       if (payload.state !== 'full') {
         check(!('text' in payload || 'base64' in payload), 'has content that its state does not allow');
         return;
@@ -886,6 +917,10 @@ const ledgerVerifier = (() => {
       notChecked.push('Rows recorded after the export, and whether every hold or erasure outside the period is shown.');
     } else {
       notChecked.unshift("Completeness. This bundle answers one person's request, and does not prove that it has all of their rows.");
+    }
+    if (disclosure.filter.length > 0) {
+      const values = disclosure.filter.map(([name, value]) => `${name} ${quote(value)}`).join(', ');
+      notChecked.unshift(`That the report shows every call. It, calls.csv and the payloads are filtered to ${values}; rows.jsonl is not.`);
     }
     if (payloads === 'full') proven.push(`The content of ${plural(disclosure.disclosed, 'row')} is disclosed, and is what was recorded.`);
     if (payloads === 'scrubbed') notChecked.push('The scrubbed prompts and answers. They are derived, and no row vouches for them.');
@@ -1091,13 +1126,13 @@ const ledgerVerifier = (() => {
 
   async function dispatch(evidence, options) {
     const isFolder = evidence instanceof Map;
-    const isLedger = isFolder && pathsLike(evidence, /^rows\//).length > 0 && !evidence.has('manifest.json');
-    if (isLedger) return verifyLedger(evidence, options);
+    // Whatever else it holds: a ledger put beside a forged report must not vouch for it.
+    const isBundle = (files) => BUNDLE_FILES.some((name) => name !== 'checkpoint' && files.has(name));
+    if (isFolder && pathsLike(evidence, /^rows\//).length > 0 && !isBundle(evidence)) return verifyLedger(evidence, options);
     if (options.since !== undefined) throw new Refusal('an earlier checkpoint can only be compared with a whole ledger');
     const neither = new Refusal('this is not a ledgerctl bundle, proof or ledger');
     const asBundle = (folder) => {
-      const files = tidy(folder);
-      if (!['manifest.json', 'manifest.sig', 'rows.jsonl'].some((name) => files.has(name))) throw neither;
+      if (!isBundle(tidy(folder))) throw neither;
       return verifyBundle(folder, options);
     };
     if (isFolder) return asBundle(evidence);

@@ -147,7 +147,9 @@ func TestLedgerFiles(t *testing.T) {
 	t.Parallel()
 	l := testledger.Create(t, attest.Ephemeral(), ledger.Settings{})
 	l.Add(3, "ann")
-	stray, keyless := l.Copy(), l.Copy()
+	stray, keyless, decoy := l.Copy(), l.Copy(), l.Copy()
+	must(t, os.WriteFile(filepath.Join(decoy, "report.html"), []byte("forged"), 0o600))
+	verify(t, decoy, l.Key().String()).expect(t, "a ledger beside a report", "missing", "manifest.json")
 	must(t, os.WriteFile(filepath.Join(stray, "rows", "000000000009.jsonl"), nil, 0o600))
 	verify(t, stray, l.Key().String()).expect(t, "a stray segment", "order", "not named")
 	must(t, os.Remove(filepath.Join(keyless, "keyring", l.Key().ID()+".json")))
@@ -173,7 +175,7 @@ func TestFreshEvidence(t *testing.T) {
 		"full payloads":   {export.Request{Tenant: "acme", From: month(4), To: month(7), Payloads: export.PayloadsFull}, "content of 3 rows"},
 		"everything":      {export.Request{Tenant: "acme", Payloads: export.PayloadsFull, Profile: "gdpr"}, "from the start of the ledger"},
 		"scrubbed":        {export.Request{Tenant: "globex", Payloads: export.PayloadsScrubbed}, "They are derived"},
-		"a filter":        {export.Request{Tenant: "acme", Payloads: export.PayloadsFull, Filter: export.Filter{Model: "other"}}, "content of 0 rows"},
+		"a filter":        {export.Request{Tenant: "acme", Payloads: export.PayloadsFull, Filter: export.Filter{Model: "other"}}, `filtered to model "other"`},
 		"since":           {export.Request{Tenant: "globex", Since: string(s.early)}, "Nothing was left out"},
 	} {
 		verify(t, s.exportFile(t, c.request), s.key).expect(t, name, "", c.words)
@@ -242,7 +244,11 @@ func TestTamperedBundles(t *testing.T) {
 		"a dropped payload":     {edit("payloads.jsonl", line("payloads.jsonl", 1), ""), "payload", "missing"},
 		"a changed payload":     {edit("payloads.jsonl", `"base64":"bGVk`, `"base64":"bGVl`), "payload", "not the one"},
 		"a false erasure":       {edit("payloads.jsonl", `"restricted"`, `"erased"`), "payload", "is not shown as"},
-		"a hidden hold":         {edit("payloads.jsonl", `"heldBy"`, `"note"`), "payload", "is not shown as"},
+		"a hidden hold":         {edit("payloads.jsonl", `"heldBy"`, `"by"`), "payload", "is not shown as"},
+		"a note on a payload":   {edit("payloads.jsonl", `"seq"`, `"note":1,"seq"`), "payload", "does not define"},
+		"a second content":      {edit("payloads.jsonl", `"base64"`, `"base64":"Zm9yZ2Vk","base64"`), "malformed", "repeats a member"},
+		"erased, yet shown":     {edit("payloads.jsonl", `"state":"erased"`, `"state":"erased","derived":{}`), "payload", "its state calls for"},
+		"an unknown filter":     {s.resign(t, b.with("payloads.jsonl", ""), map[string]any{"filter": map[string]any{"x": "y"}}), "malformed", "does not define"},
 		"an added folder":       {b.with("notes/", ""), "bundle-file", "was added"},
 	} {
 		verify(t, c.bundle.zip(t), s.key).expect(t, name, c.class, c.words)
@@ -261,6 +267,10 @@ func TestHostileArchives(t *testing.T) {
 		get(w.CreateHeader(header))
 	})
 	verify(t, link, s.key).expect(t, "a link", "bundle-file", "link")
+	renamed := b.zip(t, func(w *zip.Writer) {
+		get(w.CreateHeader(&zip.FileHeader{Name: "._x", Extra: []byte("\x75\x70\x10\x00\x01CRC!report.html")}))
+	})
+	verify(t, renamed, s.key).expect(t, "litter that unpacks as the report", "bundle-file", "second name")
 	whole := read(t, b.zip(t))
 	verify(t, write(t, "cut.zip", whole[:len(whole)/2]), s.key).expect(t, "half a zip", "malformed", "cut short")
 

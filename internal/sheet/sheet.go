@@ -5,7 +5,6 @@ package sheet
 import (
 	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/ledgerctl/ledgerctl/internal/term"
@@ -13,6 +12,9 @@ import (
 
 // BOM starts a file. Without it Excel assumes a legacy code page.
 const BOM = "\ufeff"
+
+// spaces are spelled out, since a bundle's CSV must not change with Unicode.
+const spaces = " \u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000"
 
 // A Line is built cell by cell and closed by End.
 type Line []byte
@@ -26,7 +28,7 @@ func Neutral(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 		text = term.Line(text)
 	}
-	first, _ := utf8.DecodeRuneInString(strings.TrimLeftFunc(text, unicode.IsSpace))
+	first, _ := utf8.DecodeRuneInString(strings.TrimLeft(text, spaces))
 	switch first {
 	case '=', '+', '-', '@', '＝', '＋', '－', '＠':
 		return "'" + text

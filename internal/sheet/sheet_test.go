@@ -9,7 +9,7 @@ import (
 
 func TestCells(t *testing.T) {
 	for text, want := range map[string]string{
-		"gpt-4o": "gpt-4o", "": "", "café 1": "café 1", "=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@a": "'@a", " =1": "' =1", "＝1": "'＝1",
+		"gpt-4o": "gpt-4o", "": "", "café 1": "café 1", "=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@a": "'@a", " =1": "' =1", "＝1": "'＝1", "\u00a0\u3000=1": "'\u00a0\u3000=1",
 		"\t=1": `\u0009=1`, "a\r\n=1": `a\u000d\u000a=1`, "a;=1": `"a;=1"`, `a,"b"`: `"a,""b"""`,
 	} {
 		if got := string(Line{}.Text(text).Optional(nil).Nonzero(0).Number(0).End()); got != want+",,,0\r\n" {
