@@ -30,7 +30,8 @@ type facts struct {
 
 	erased       int64 // payloads, by all the erasure rows
 	firstErasure int64
-	overdue      int64 // payloads that are older than the retention ceiling
+	// Payloads of the period, whatever the filter, which must not improve a finding.
+	lost, overdue int64 // erased; older than the retention ceiling
 
 	summary                 summary
 	byDay, byModel, byStage *stats.Table
@@ -165,14 +166,16 @@ func (f *facts) count(line []byte, e *chain.Entry) []byte {
 	if (r.Kind == chain.KindExport || r.Kind == chain.KindAccess) && r.Refers == 0 {
 		f.reads.add(new(*r))
 	}
+	d := f.disclosure(r)
+	if d.State == stateErased {
+		f.lost++
+	} else if d.State != "" && d.HeldBy == 0 && f.pastCeiling(r) {
+		f.overdue++
+	}
 	if !s.Filter.matches(r) {
 		return line
 	}
-	d := f.disclosure(r)
 	s.Content.add(d)
-	if d.State != "" && d.State != stateErased && d.HeldBy == 0 && f.pastCeiling(r) {
-		f.overdue++
-	}
 	if r.Kind == chain.KindEvent {
 		s.Events++
 	}

@@ -165,8 +165,8 @@ func (f *facts) originals() finding {
 	switch {
 	case f.genesis().Payloads == chain.PayloadsNone:
 		return found(lacking, "The ledger keeps no content, so no original can be rebuilt. %s", worm)
-	case f.summary.Content.Erased > 0:
-		return found(lacking, "The trail names the actor and time of each erasure, but %s of the period cannot be rebuilt. %s", plural(f.summary.Content.Erased, "erased payload"), worm)
+	case f.lost > 0:
+		return found(lacking, "The trail names the actor and time of each erasure, but %s of the period cannot be rebuilt. %s", plural(f.lost, "erased payload"), worm)
 	case everPII:
 		return found(lacking, "Personal data is removed before storage, so the originals cannot be rebuilt. %s", worm)
 	}

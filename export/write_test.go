@@ -163,7 +163,10 @@ func TestEveryKindOfLedger(t *testing.T) {
 func TestProfilesSayWhatIsLacking(t *testing.T) {
 	w := newWorld(t, ledger.Settings{})
 	w.add(w.call("acme", "s", "person"))
-	report := func(profile string) []byte { return w.export(Request{Tenant: "acme", Profile: profile})[fileReport] }
+	report := func(profile string) []byte {
+		// A filter that hides the call must not hide what is lacking.
+		return w.export(Request{Tenant: "acme", Profile: profile, Filter: Filter{Model: "other"}})[fileReport]
+	}
 	contains(t, report("eu-ai-act"), "Lacking</td><td>No retention floor", "Lacking</td><td>Never anchored")
 	contains(t, report("gdpr"), "Lacking</td><td>No retention ceiling")
 	must(w.SetRetention(t.Context(), "acme", ledger.Retention{FloorDays: 1100, CeilingDays: 1200}, why))
