@@ -178,6 +178,27 @@ func FuzzEncodeRow(f *testing.F) {
 	})
 }
 
+// A time is accepted only as it would be written.
+func FuzzTime(f *testing.F) {
+	for _, s := range []string{
+		"2026-03-01T09:30:00Z", "2026-03-01T09:30:00.120000Z", "2026-03-01T09:30:00.12Z", "2026-03-01T9:30:00.12Z", "2026-03-01T09:30:00,12Z",
+		"2026-03-01T09:30:00.1234567891Z", "2026-03-01T09:30:00+00:00", "1969-12-31T23:59:59Z", "2201-01-01T00:00:00Z", "2026-03-01T24:00:00Z",
+	} {
+		f.Add(s, true)
+		f.Add(s, false)
+	}
+	f.Fuzz(func(t *testing.T, s string, fixed bool) {
+		parsed, err := time.Parse(time.RFC3339, s)
+		if err != nil {
+			return
+		}
+		written, _ := appendTime(nil, parsed, fixed)
+		if want := string(written) == `"`+s+`"`; spelledOnce(s, fixed) != want {
+			t.Fatalf("%q is written as %s, so accepting it should be %v", s, written, want)
+		}
+	})
+}
+
 func FuzzParseCheckpoint(f *testing.F) {
 	f.Add(newForge(f, SignRow).checkpoint())
 	f.Fuzz(func(t *testing.T, note []byte) {

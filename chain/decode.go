@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/bits"
 	"strings"
 	"time"
 )
@@ -51,6 +52,9 @@ func (d *decoder) expect(c byte) {
 
 // more steps into an array or object, or on to its next item.
 func (d *decoder) more(index int, opener, closer byte) bool {
+	if index > 0 && d.acceptByte(',') {
+		return true
+	}
 	if index == 0 {
 		d.expect(opener)
 	}
@@ -58,13 +62,14 @@ func (d *decoder) more(index int, opener, closer byte) bool {
 		return false
 	}
 	if index > 0 {
-		d.expect(',')
+		d.fail("','")
 	}
 	return d.err == nil
 }
 
 func (d *decoder) string() string {
-	if d.expect('"'); d.err != nil {
+	if !d.acceptByte('"') {
+		d.fail(`'"'`)
 		return ""
 	}
 	rest := d.text[d.pos:]
@@ -89,24 +94,34 @@ func (d *decoder) string() string {
 }
 
 func (d *decoder) number() (n int64) {
-	start := d.pos
-	for ; d.pos < len(d.text) && d.text[d.pos]-'0' <= 9 && n <= MaxNumber; d.pos++ {
-		n = n*10 + int64(d.text[d.pos]-'0')
+	rest, digits := d.text[d.pos:], 0
+	for ; digits < len(rest) && rest[digits]-'0' <= 9 && n <= MaxNumber; digits++ {
+		n = n*10 + int64(rest[digits]-'0')
 	}
-	if d.pos == start || n > MaxNumber || d.text[start] == '0' && d.pos > start+1 {
+	if d.pos += digits; digits == 0 || n > MaxNumber || rest[0] == '0' && digits > 1 {
 		d.fail("a whole number below 2^53")
 	}
 	return n
 }
 
+// spelledOnce reports whether s, which time.Parse takes as RFC 3339, is written
+// as appendTime would write it.
+func spelledOnce(s string, fixed bool) bool {
+	const seconds = len("2006-01-02T15:04:05")
+	if len(s) <= seconds || s[seconds-3] != ':' || s[len(s)-1] != 'Z' || s[:4] < "1970" || s[:4] > "2200" {
+		return false
+	}
+	fraction := s[seconds : len(s)-1]
+	if fixed {
+		return len(fraction) == 1+6 && fraction[0] == '.'
+	}
+	return fraction == "" || fraction[0] == '.' && len(fraction) <= 1+9 && fraction[len(fraction)-1] != '0'
+}
+
 func (d *decoder) time(fixed bool) time.Time {
 	s := d.string()
-	t, err := time.Parse(time.RFC3339, s)
-	if err == nil {
-		var scratch [40]byte
-		if again, err := appendTime(scratch[:0], t, fixed); err == nil && string(again[1:len(again)-1]) == s {
-			return t
-		}
+	if t, err := time.Parse(time.RFC3339, s); err == nil && spelledOnce(s, fixed) {
+		return t
 	}
 	if fixed {
 		d.fail("a time of the form " + fixedTimeLayout)
@@ -191,35 +206,31 @@ func (d *decoder) value(into any) {
 	case **Usage:
 		if !d.accept("null") {
 			*v = new(Usage)
-			decodeObject(d, "usage.", usageFields, *v)
+			decodeObject(d, "usage.", usageTable, *v)
 		}
 	case **PayloadRef:
 		*v = new(PayloadRef)
-		decodeObject(d, "payload.", payloadFields, *v)
+		decodeObject(d, "payload.", payloadTable, *v)
 	}
 }
 
-func decodeObject[T any](d *decoder, prefix string, fields []field[T], object *T) {
-	var seen uint64
-	next := 0
+func decodeObject[T any](d *decoder, prefix string, t *table[T], object *T) {
+	missing, next := t.required, 0
 	for i := 0; d.more(i, '{', '}'); i++ {
-		name := d.string()
-		d.expect(':')
-		at := next
-		for at < len(fields) && (len(fields[at].name) != len(name) || fields[at].name[0] != name[0] || fields[at].name != name) {
-			at++
-		}
-		if at == len(fields) {
-			d.unknown = append(d.unknown, prefix+name)
+		at := t.find(d.text[d.pos:], next)
+		if at < 0 {
+			d.unknown = append(d.unknown, prefix+d.string())
+			d.expect(':')
 			d.skip(0)
 			continue
 		}
-		d.value(fields[at].at(object))
-		seen |= 1 << at
-		next = at + 1
+		f := &t.fields[at]
+		d.pos += len(f.name) + len(`"":`)
+		d.value(f.at(object))
+		missing, next = missing&^(1<<at), at+1
 	}
-	for i := range fields {
-		if f := &fields[i]; d.err == nil && seen&(1<<i) == 0 && f.required != nil && f.required(object) {
+	for ; missing != 0 && d.err == nil; missing &= missing - 1 {
+		if f := &t.fields[bits.TrailingZeros64(missing)]; f.required(object) {
 			d.err = errors.New("no " + prefix + f.name + " in its place")
 		}
 	}
@@ -234,6 +245,6 @@ func (r *Row) UnmarshalJSON(data []byte) error {
 	}
 	*r = Row{}
 	d := decoder{text: string(compact)}
-	decodeObject(&d, "", rowFields, r)
+	decodeObject(&d, "", rowTable, r)
 	return d.err
 }

@@ -91,9 +91,9 @@ func (e *Entry) parse(line []byte) error {
 	if bytes.HasSuffix(line, []byte("\r")) {
 		return errors.New("the line ends in CR" + lineEndHint)
 	}
-	row, err := e.decode(line, rowFields)
+	row, err := e.decode(line, rowTable)
 	if err != nil {
-		if row, _ = e.decode(line, baseFields); row == nil || e.Version == Version {
+		if row, _ = e.decode(line, baseTable); row == nil || e.Version == Version {
 			return err
 		}
 	}
@@ -128,7 +128,7 @@ func unescaped(line []byte) bool {
 const lineEndHint = ": its line ends were probably converted, by git or a transfer; fetch it again as binary"
 
 // decode fills e from line and returns the bytes of the row.
-func (e *Entry) decode(line []byte, fields []field[Row]) (row []byte, err error) {
+func (e *Entry) decode(line []byte, fields *table[Row]) (row []byte, err error) {
 	*e = Entry{Line: line}
 	d := decoder{text: string(line), plain: bytes.IndexByte(line, '\\') < 0}
 	for i, previous := 0, ""; d.more(i, '{', '}'); i++ {

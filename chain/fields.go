@@ -12,6 +12,51 @@ type field[T any] struct {
 	required func(*T) bool
 }
 
+// A table is an object's fields, with what lets a decoder find them quickly.
+type table[T any] struct {
+	fields   []field[T]
+	heads    []uint32 // the head of each quoted name
+	required uint64   // a bit for each field that may be
+}
+
+func newTable[T any](fields []field[T]) *table[T] {
+	t := &table[T]{fields: fields}
+	for i, f := range fields {
+		t.heads = append(t.heads, head(f.name+`":`))
+		if f.required != nil {
+			t.required |= 1 << i
+		}
+	}
+	return t
+}
+
+// head is the first four bytes of text, which must have as many.
+func head(text string) uint32 {
+	return uint32(text[0]) | uint32(text[1])<<8 | uint32(text[2])<<16 | uint32(text[3])<<24
+}
+
+// find returns the first field, at from or later, whose name opens text with
+// its quotes and colon, or -1.
+func (t *table[T]) find(text string, from int) int {
+	if len(text) < 5 || text[0] != '"' {
+		return -1
+	}
+	text = text[1:]
+	want := head(text)
+	for i := from; i < len(t.heads); i++ {
+		if t.heads[i] != want {
+			continue
+		}
+		name := t.fields[i].name
+		if n := len(name); len(text) > n+1 && text[n] == '"' && text[n+1] == ':' && text[:n] == name {
+			return i
+		}
+	}
+	return -1
+}
+
+var rowTable, baseTable, usageTable, payloadTable = newTable(rowFields), newTable(baseFields), newTable(usageFields), newTable(payloadFields)
+
 // fixedTime is a time of fixed width, which sorts as text.
 type fixedTime time.Time
 

@@ -79,7 +79,7 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 		return checked, nil
 	}
 	// A signature costs less in a batch of several blocks.
-	for checked, err := range parallel.Map(ctx, parallel.Groups(evidence.Blocks, 3), check) {
+	for checked, err := range parallel.Map(ctx, parallel.Groups(evidence.Blocks, 4), check) {
 		if err != nil {
 			return nil, err
 		}

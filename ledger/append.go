@@ -5,19 +5,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/index"
-)
-
-// A commit takes whole requests until it reaches either size.
-const (
-	groupRows  = 4096
-	groupBytes = 16 << 20
 )
 
 // Append stores a record, and returns once it is signed and durable. The same
@@ -160,116 +153,3 @@ func (l *Ledger) cleanPayload(ctx context.Context, p *prepared, seq int64) error
 	p.setContent(content, l.clear)
 	return nil
 }
-
-type request struct {
-	items []*prepared
-	acks  []Ack
-	err   error
-	done  chan struct{}
-}
-
-func (l *Ledger) submit(ctx context.Context, items []*prepared) ([]Ack, error) {
-	if err := ctx.Err(); err != nil || len(items) == 0 {
-		return nil, err
-	}
-	r := &request{items: items, done: make(chan struct{})}
-	l.queue.Lock()
-	if l.queue.closed {
-		l.queue.Unlock()
-		return nil, errClosed
-	}
-	l.queue.waiting = append(l.queue.waiting, r)
-	l.queue.Unlock()
-	l.signal()
-	select {
-	case <-r.done:
-		return r.acks, r.err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-func (l *Ledger) signal() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
-}
-
-// commitLoop needs no timer to form groups: whatever arrives during one commit
-// makes the next.
-func (l *Ledger) commitLoop() {
-	defer close(l.done)
-	ticker := time.NewTicker(checkpointEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
-			// A failure is tried again at the next tick, and Close reports it.
-			_ = l.locked(ctx, func() error { return l.publish(ctx) })
-			cancel()
-			continue
-		case <-l.wake:
-		}
-		group, closed := l.takeGroup()
-		if len(group) == 0 && closed {
-			return
-		}
-		if len(group) > 0 {
-			l.commitGroup(group)
-		}
-		if len(group) > 1 {
-			// Let the callers just answered join the next group.
-			runtime.Gosched()
-		}
-	}
-}
-
-func (l *Ledger) takeGroup() (group []*request, closed bool) {
-	l.queue.Lock()
-	defer l.queue.Unlock()
-	waiting := l.queue.waiting
-	n := 0
-	for rows, size := 0, 0; n < len(waiting) && rows < groupRows && size < groupBytes; n++ {
-		rows += len(waiting[n].items)
-		for _, item := range waiting[n].items {
-			size += len(item.packed)
-		}
-	}
-	l.queue.waiting = append(make([]*request, 0, len(waiting)), waiting[n:]...)
-	if n < len(waiting) || l.queue.closed {
-		l.signal()
-	}
-	return waiting[:n], l.queue.closed
-}
-
-func (l *Ledger) commitGroup(group []*request) {
-	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
-	defer cancel()
-	commit := func() error {
-		b := l.newBatch(l.state.key())
-		for _, r := range group {
-			r.acks, r.err = b.addAll(ctx, r.items)
-			if _, only := errors.AsType[requestError](r.err); r.err != nil && !only {
-				return r.err
-			}
-		}
-		return b.commit(ctx)
-	}
-	err := l.locked(ctx, commit)
-	if errors.Is(err, index.ErrUnusable) {
-		err = l.locked(ctx, commit) // nothing was written, and this rebuilds the index
-	}
-	for _, r := range group {
-		if only, ok := errors.AsType[requestError](r.err); ok && err == nil {
-			r.err = only.error
-		} else if err != nil {
-			r.acks, r.err = nil, err
-		}
-		close(r.done)
-	}
-}
-
-// A requestError fails one request of a group and leaves the batch usable.
-type requestError struct{ error }

@@ -3,11 +3,10 @@ package ledger
 import (
 	"context"
 	"crypto/cipher"
-	"crypto/ed25519"
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"runtime"
+	"sync"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/attest"
@@ -27,6 +26,7 @@ type batch struct {
 	out    Commit
 	rows   [][]byte // canonical
 	buffer []byte
+	early  earlySigning
 
 	tenants    map[string]int64 // rows added here
 	sessions   map[[16]byte]int64
@@ -231,7 +231,7 @@ func (b *batch) commit(ctx context.Context) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	if err := b.signAll(ctx); err != nil {
+	if err := b.signRest(ctx); err != nil {
 		return err
 	}
 	size := 0
@@ -244,58 +244,28 @@ func (b *batch) commit(ctx context.Context) error {
 		lines = chain.AppendEntry(lines, b.rows[i], e.Sig, e.NewSig)
 		e.Line = lines[start:len(lines):len(lines)]
 	}
-	if _, local := b.store.(dirStore); local && len(entries) > 4 && !b.idx.Damaged() {
-		return b.storeWhileIndexing(ctx)
-	}
-	if err := b.store.Append(ctx, b.out); err != nil {
+	if err := b.storeAndIndex(ctx); err != nil {
 		return err
 	}
 	maps.Copy(b.scopes, b.newScopes)
-	return b.accept(entries)
+	return b.applyAll(entries)
 }
 
-// storeWhileIndexing uses the wait for the disk. If the write fails, the index
-// is ahead and must go, which costs nothing where a failure stops the store.
-func (b *batch) storeWhileIndexing(ctx context.Context) error {
-	stored := make(chan error, 1)
-	go func() { stored <- b.store.Append(ctx, b.out) }()
-	runtime.Gosched()              // the write must start first
-	_ = b.idx.Apply(b.out.Entries) // as in accept
-	if err := <-stored; err != nil {
+func (b *batch) storeAndIndex(ctx context.Context) error {
+	if _, local := b.store.(dirStore); !local {
+		err := b.store.Append(ctx, b.out)
+		if err == nil {
+			b.addToIndex(b.out.Entries)
+		}
+		return err
+	}
+	// Index during the wait for the disk. If the write fails, the index is ahead
+	// and must go, which costs nothing where a failure stops the store.
+	var indexing sync.WaitGroup
+	indexing.Go(func() { b.addToIndex(b.out.Entries) })
+	err := b.store.Append(ctx, b.out)
+	if indexing.Wait(); err != nil {
 		_ = b.idx.Fail(err)
-		return err
 	}
-	maps.Copy(b.scopes, b.newScopes)
-	return b.applyAll(b.out.Entries)
-}
-
-func (b *batch) signAll(ctx context.Context) error {
-	entries := b.out.Entries
-	signed, messages := make([]*chain.Entry, 0, len(entries)), make([][]byte, 0, len(entries))
-	for i, e := range entries {
-		if e.Administrative() || i == len(entries)-1 || b.state.genesis.Sign == chain.SignRow {
-			signed, messages = append(signed, e), append(messages, chain.RowMessage(b.key.Name(), e.Hash))
-		}
-		if e.Kind == chain.KindKey {
-			incoming, err := attest.ParseKey(e.Key)
-			if err != nil {
-				return err
-			}
-			sigs, err := b.sign(ctx, incoming, chain.KeyMessage(incoming.Name(), e.Hash))
-			if err != nil {
-				return err
-			}
-			e.NewSig = sigs[0]
-		}
-	}
-	sigs, err := b.sign(ctx, b.key, messages...)
-	if err != nil {
-		return err
-	}
-	for i, e := range signed {
-		if e.Sig = sigs[i]; len(e.Sig) != ed25519.SignatureSize {
-			return fmt.Errorf("the keystore returned a signature of %d bytes", len(e.Sig))
-		}
-	}
-	return nil
+	return err
 }

@@ -51,6 +51,7 @@ func (b *batch) addAll(ctx context.Context, items []*prepared) ([]Ack, error) {
 			if p.entry, err = b.add(ctx, p.prepared); err != nil {
 				return nil, err
 			}
+			b.early.offer(b.out.Entries)
 		}
 		acks[i].Seq, acks[i].Hash = p.entry.Seq, p.entry.Hash
 	}

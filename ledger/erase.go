@@ -252,6 +252,8 @@ func (l *Ledger) finishErasures(ctx context.Context, recheck bool) error {
 			return err
 		}
 	}
-	_ = l.idx.SetDestroyed() // if this is lost, the work is only repeated
+	if n := len(l.state.erasures); n > 0 && l.state.erasures[n-1].Seq >= destroyed {
+		_ = l.idx.SetDestroyed() // if this is lost, the work is only repeated
+	}
 	return nil
 }

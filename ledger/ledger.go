@@ -329,15 +329,3 @@ func (l *Ledger) publish(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (r *Reader) sign(ctx context.Context, key attest.Key, messages ...[]byte) ([][]byte, error) {
-	store, err := r.keyStore(ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	sigs, err := store.Sign(ctx, messages)
-	if err == nil && len(sigs) != len(messages) {
-		err = fmt.Errorf("the keystore returned %d signatures for %d messages", len(sigs), len(messages))
-	}
-	return sigs, err
-}

@@ -216,13 +216,17 @@ func (l *Ledger) inBatches(ctx context.Context, from, to int64, take func([]*cha
 	return nil
 }
 
-// accept takes in rows that are stored. A failure of the index costs no row:
-// the next write rebuilds it.
+// accept takes in rows that are stored.
 func (l *Ledger) accept(entries []*chain.Entry) error {
+	l.addToIndex(entries)
+	return l.applyAll(entries)
+}
+
+// addToIndex may fail at no cost to the rows: the next write rebuilds the index.
+func (l *Ledger) addToIndex(entries []*chain.Entry) {
 	if !l.idx.Damaged() {
 		_ = l.idx.Apply(entries)
 	}
-	return l.applyAll(entries)
 }
 
 // loadTail takes in the signed rows past the checkpoint. Their payloads and data

@@ -54,7 +54,12 @@ type Index struct {
 	tenants  map[string]*Counter
 	sessions map[[16]byte]*Counter
 	hashes   []tlog.Hash
+	unsaved  int // rows added since it was opened
 }
+
+// worthSaving is the number of rows from which Close saves the index. Fewer are
+// cheaper to read again than the compaction that one more table may set off.
+const worthSaving = 512
 
 // Open opens the index in dir, emptying it if it is damaged. It falls back to
 // memory if dir is empty, in use, or cannot be written.
@@ -92,12 +97,14 @@ func (q quiet) Fatalf(string, ...any) { q.x.damaged.Store(true) }
 
 func (x *Index) open() (err error) {
 	options := &pebble.Options{
-		DisableWAL:         true, // the rows are the log
-		MemTableSize:       16 << 20,
-		CacheSize:          16 << 20,
-		DisableTableStats:  true,
-		FormatMajorVersion: pebble.FormatNewest,
-		Logger:             quiet{x},
+		DisableWAL:            true, // the rows are the log
+		MemTableSize:          16 << 20,
+		CacheSize:             56 << 20, // two memtables count against it
+		L0CompactionThreshold: 8,
+		L0StopWritesThreshold: 32,
+		DisableTableStats:     true,
+		FormatMajorVersion:    pebble.FormatNewest,
+		Logger:                quiet{x},
 		EventListener: &pebble.EventListener{
 			DataCorruption:  func(pebble.DataCorruptionInfo) { x.damaged.Store(true) },
 			BackgroundError: func(error) { x.damaged.Store(true) },
@@ -167,15 +174,8 @@ func (x *Index) Close() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.size.Store(0)
-	if x.db != nil && x.dir != "" {
-		// On a full disk the engine would retry for ever.
-		for flushed, err := x.db.AsyncFlush(); err == nil && !x.Damaged(); {
-			select {
-			case <-flushed:
-				err = io.EOF
-			case <-time.After(50 * time.Millisecond):
-			}
-		}
+	if x.db != nil && x.dir != "" && x.unsaved >= worthSaving {
+		x.save()
 	}
 	x.close()
 	if x.dir != "" && x.Damaged() {
@@ -183,6 +183,22 @@ func (x *Index) Close() {
 	}
 	if x.lock != nil {
 		_ = x.lock.Close()
+	}
+}
+
+// save also waits for the compactions that follow, which would otherwise hold
+// up the next process, however little it has to write.
+func (x *Index) save() {
+	flushed, err := x.db.AsyncFlush()
+	// On a full disk the engine would retry for ever.
+	for ; err == nil && !x.Damaged(); time.Sleep(time.Millisecond) {
+		select {
+		case <-flushed:
+			if x.db.Metrics().Compact.NumInProgress == 0 {
+				return
+			}
+		default:
+		}
 	}
 }
 
@@ -206,7 +222,7 @@ func (x *Index) Head() Head {
 
 // SetDestroyed notes that the erasure rows so far have been carried out.
 func (x *Index) SetDestroyed() error {
-	x.head.Destroyed = x.head.Size
+	x.head.Destroyed, x.unsaved = x.head.Size, worthSaving
 	return x.Apply(nil)
 }
 
@@ -216,7 +232,7 @@ func (x *Index) Apply(entries []*chain.Entry) error {
 	defer batch.Close() //nolint:errcheck // it only frees memory
 	w := batchWriter{x: x, batch: batch}
 	first := x.head.Size
-	x.hashes = x.hashes[:0]
+	x.hashes, x.unsaved = x.hashes[:0], x.unsaved+len(entries)
 	for _, e := range entries {
 		x.hashes = x.edge.Append(x.hashes, tlog.RecordHash(e.Line))
 		if err := w.add(e); err != nil {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -43,6 +44,19 @@ func number(b []byte) int64 { return int64(be.Uint64(b)) }
 type Counter struct {
 	First, Next int64
 	dirty       bool
+	// taken is a Bloom filter of a session's identities, which spares most
+	// lookups. It is full unless the counter has seen all the session's rows.
+	taken [4]uint64
+}
+
+func (c *Counter) take(id Identity) {
+	for _, bit := range id[:2] {
+		c.taken[bit/64] |= 1 << (bit % 64)
+	}
+}
+
+func (c *Counter) mayHave(id Identity) bool {
+	return c.taken[id[0]/64]>>(id[0]%64)&(c.taken[id[1]/64]>>(id[1]%64))&1 == 1
 }
 
 // Identity names something within a session.
@@ -83,7 +97,8 @@ func (x *Index) loadCounter(key []byte) (*Counter, error) {
 	if len(value) != 16 {
 		return new(Counter), err
 	}
-	return &Counter{First: number(value), Next: number(value[8:])}, nil
+	const full = math.MaxUint64
+	return &Counter{First: number(value), Next: number(value[8:]), taken: [4]uint64{full, full, full, full}}, nil
 }
 
 func tenantKey(name string) []byte       { return append(key(prefixTenant), name...) }
@@ -121,7 +136,7 @@ func (x *Index) Find(session *Counter, id Identity) (int64, error) {
 }
 
 func (x *Index) find(prefix byte, session *Counter, id Identity) (int64, error) {
-	if session.Next == 0 {
+	if !session.mayHave(id) {
 		return -1, nil
 	}
 	value, err := x.get(append(key(prefix, session.First), id[:]...))
@@ -181,6 +196,7 @@ func (w *batchWriter) set(key, value []byte) {
 }
 
 func (w *batchWriter) setIdentity(prefix byte, session *Counter, id Identity, n int64) {
+	session.take(id)
 	w.set(append(key(prefix, session.First), id[:]...), be.AppendUint64(make([]byte, 0, 8), uint64(n)))
 }
 
