@@ -145,7 +145,11 @@ func (e *Entry) decode(line []byte, fields *table[Row]) (row []byte, err error) 
 		case "sig":
 			e.Sig = d.signature()
 		case "newSig":
-			e.NewSig = d.signature()
+			if fields == baseTable {
+				d.string() // a later version's key may be of another algorithm
+			} else {
+				e.NewSig = d.signature()
+			}
 		default:
 			d.unknown = append(d.unknown, "entry."+name)
 			d.skip(0)

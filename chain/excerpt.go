@@ -140,7 +140,9 @@ func (j *judge) walkParts(ctx context.Context, excerpt Excerpt) error {
 				return problem.at(line.Seq, line.Seq, "")
 			}
 			stored, prev = tree.Append(stored[:0], line.leaf), line.Hash
-			j.verdict.count(&line.Entry)
+			if j.verdict.count(&line.Entry); j.keys.outgrown {
+				return nil
+			}
 			if claimed, err := excerpt.Visit(&line.Entry); err != nil {
 				return err
 			} else if claimed {

@@ -132,7 +132,7 @@ var rowFields = []field[Row]{
 var baseFields = func() (base []field[Row]) {
 	for _, f := range rowFields {
 		switch f.name {
-		case "auditRecordVersion", "keyId", "kind", "prev", "seq":
+		case "auditRecordVersion", "key", "keyId", "kind", "prev", "seq":
 			base = append(base, f)
 		}
 	}

@@ -50,7 +50,7 @@ func (f *Follower) Feed(data []byte) (accepted []*Entry) {
 }
 
 func (f *Follower) take(line *checkedLine) []*Entry {
-	if f.stopped = f.stopped || line.err != nil; f.stopped {
+	if f.stopped = f.stopped || line.err != nil || f.keys.outgrown; f.stopped {
 		return nil
 	}
 	// No crash makes a whole, canonical entry that is wrong.

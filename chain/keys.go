@@ -11,7 +11,7 @@ import (
 // KeyPeriod is one key of a ledger's history.
 type KeyPeriod struct {
 	Key attest.Key `json:"key"`
-	Row int64      `json:"row"` // the row that started it
+	Row int64      `json:"seq"` // the row that started it
 	// Recovered means that no earlier key vouches for this one.
 	Recovered bool `json:"recovered,omitempty"`
 }
@@ -23,6 +23,9 @@ type keyHistory struct {
 	// lastRow is the hash of the latest key row. A follower starts without it,
 	// and needs none, since it checks every link.
 	lastRow Digest
+	// outgrown means that a key row of a later version handed over to a key that
+	// this one cannot use. Nothing after it can be judged.
+	outgrown bool
 }
 
 func (h *keyHistory) current() attest.Key {
@@ -65,6 +68,10 @@ func (h *keyHistory) authenticate(e *Entry, verified attest.Key) *Problem {
 	if !e.StartsKey() {
 		return problem
 	}
+	if _, err := attest.ParseKey(e.Key); err != nil && e.Version != Version && problem == nil {
+		h.outgrown = true
+		return nil
+	}
 	// The new key is taken up even from a bad row, or every later row would be
 	// reported too. The problem already fails the verdict.
 	if started := h.start(e); problem == nil {
@@ -75,13 +82,18 @@ func (h *keyHistory) authenticate(e *Entry, verified attest.Key) *Problem {
 
 func (h *keyHistory) start(e *Entry) *Problem {
 	key, err := attest.ParseKey(e.Key)
-	if err != nil || e.Algorithm != AlgorithmEd25519 {
+	if err != nil || e.Algorithm != AlgorithmEd25519 && e.Version == Version {
 		return problemf(ClassMalformed, "the row names no valid Ed25519 key")
 	}
 	previous, origin, lastRow := h.current(), e.Origin, h.lastRow
 	reused := slices.ContainsFunc(h.periods, func(p KeyPeriod) bool { return p.Key.Equal(key) })
 	h.lastRow = e.Hash
 	h.periods = append(h.periods, KeyPeriod{Key: key, Row: e.Seq, Recovered: e.Kind == KindRecovery})
+	if e.Version != Version {
+		// Its rules are unknown, and the verdict can no longer be a pass.
+		h.signsCommits = h.signsCommits || e.Seq == 0 && e.Sign != SignRow
+		return nil
+	}
 	switch e.Kind {
 	case KindGenesis:
 		h.signsCommits = e.Sign == SignCommit

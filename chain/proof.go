@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	// ProofHeader is the first line of every proof and receipt.
-	ProofHeader = "c2sp.org/tlog-proof@v1"
+	proofHeader = "c2sp.org/tlog-proof@v1"
 	// MaxProofSize is the largest proof, in bytes. A session too long for it
 	// is handed over as an export.
 	MaxProofSize = 256 << 20
@@ -63,7 +62,7 @@ func (p *Proof) Bytes() []byte {
 	if err != nil {
 		panic(err) // it holds only strings, numbers and bytes
 	}
-	out := strictBase64.AppendEncode([]byte(ProofHeader+"\nextra "), extra)
+	out := strictBase64.AppendEncode([]byte(proofHeader+"\nextra "), extra)
 	out = fmt.Appendf(out, "\nindex %d\n", p.Index)
 	for _, h := range p.Path {
 		out = fmt.Appendf(out, "%s\n", h)
@@ -81,8 +80,8 @@ func ParseProof(data []byte) (*Proof, error) {
 	}
 	head, checkpoint, _ := bytes.Cut(data, []byte("\n\n"))
 	lines := strings.SplitN(string(head), "\n", 3+64)
-	if len(lines) < 3 || lines[0] != ProofHeader {
-		return nil, problemf(ClassMalformed, "a proof starts with the lines %s, extra and index", ProofHeader)
+	if len(lines) < 3 || lines[0] != proofHeader {
+		return nil, problemf(ClassMalformed, "a proof starts with the lines %s, extra and index", proofHeader)
 	}
 	var extra proofExtra
 	encoded, err := strictBase64.DecodeString(strings.TrimPrefix(lines[1], "extra "))
@@ -140,7 +139,7 @@ func VerifyProof(data []byte, options Options) (*Verdict, error) {
 	}
 	v := j.verdict
 	v.Evidence = "proof"
-	if len(v.Problems) > 0 {
+	if len(v.Problems) > 0 || j.keys.outgrown {
 		return v.finish()
 	}
 	if len(entries) == 0 || entries[len(entries)-1].Seq != p.Index {
@@ -162,7 +161,7 @@ func VerifyProof(data []byte, options Options) (*Verdict, error) {
 			if e.Kind != KindErasure {
 				return v.failed(problemf(ClassMalformed, "a receipt holds only erasure rows"))
 			}
-			v.established("row %d recorded the erasure of %d payloads of tenant %q at %s", e.Seq, e.Count, e.TenantID, e.RecordedAt.Format(fixedTimeLayout))
+			v.established("row %d recorded the erasure of %s of tenant %q at %s", e.Seq, counted(e.Count, "payload"), e.TenantID, e.RecordedAt.Format(fixedTimeLayout))
 		}
 		v.notEstablished("that no copy remains: backups made before the erasure stay readable until they are destroyed, or this receipt is reapplied to them")
 	case len(entries) > 1:
@@ -194,6 +193,6 @@ func (j *judge) checkSession(count *SessionCount) {
 		v.Fail(problemf(ClassMissing, "the session has %d rows by its signed count, and the proof %d", count.Rows, n))
 		return
 	}
-	v.established("these are all %d rows of session %q of tenant %q under that checkpoint, by its signed count", count.Rows, count.SessionID, count.TenantID)
+	v.established("this is the whole of session %q of tenant %q under that checkpoint: %s, by its signed count", count.SessionID, count.TenantID, counted(count.Rows, "row"))
 	v.notEstablished("that the signer counted honestly: a false count or a reused number is signed, and shows against the whole ledger")
 }

@@ -21,6 +21,8 @@ type judge struct {
 	// claimed are the rows that the verdict vouches for.
 	claimed Spans
 	whole   bool // the evidence is a whole ledger
+	// tailKeys are those in force past the checkpoint.
+	tailKeys []KeyPeriod
 }
 
 func (o *Options) check() error {
@@ -33,10 +35,12 @@ func (o *Options) check() error {
 func (j *judge) run() {
 	v := j.verdict
 	v.Keys = j.keys.periods
+	if j.keys.outgrown {
+		j.checkKeys() // a stranger's newer format is no reason to upgrade
+		return
+	}
 	if key := j.keys.current(); !j.checkpoint.SignedBy(key) {
-		// A row of a later version may have changed the key in a way that
-		// this version cannot follow.
-		if !key.IsZero() || len(v.Problems) == 0 && v.newer == nil {
+		if !key.IsZero() || len(v.Problems) == 0 {
 			v.Fail(&Problem{Class: ClassCheckpoint, File: j.file(), Detail: "the checkpoint is not signed by the key in force at its last row"})
 		}
 		return
@@ -44,6 +48,7 @@ func (j *judge) run() {
 	j.readAnchors()
 	j.checkKeys()
 	j.checkRevocations()
+	j.checkTailKeys()
 	j.checkAnchoring()
 	j.checkSince()
 }
@@ -95,7 +100,7 @@ func (j *judge) checkKeys() {
 		}
 	}
 	if trusted := periods[newest].Key; trusted.Equal(signer) {
-		v.established("the checkpoint of %d rows is signed by the trusted key %s", v.Size, signer.ID())
+		v.established("the checkpoint of %s is signed by the trusted key %s", counted(v.Size, "row"), signer.ID())
 	} else {
 		v.established("the checkpoint of %d rows is signed by key %s, which descends from the trusted key %s", v.Size, signer.ID(), trusted.ID())
 	}
@@ -183,13 +188,29 @@ func (j *judge) checkRevocations() {
 			if last = next.Row; next.Recovered || slices.ContainsFunc(j.Trust.Keys, next.Key.Equal) {
 				last--
 			}
+		} else if !j.whole {
+			// Only this key says what the tree holds, so a thief could have
+			// made up the rows before its own, and their keys.
+			first = safe
 		}
 		for _, span := range j.claimed {
 			if from, to := max(first, span[0]), min(last, span[1]); from <= to {
-				j.verdict.Fail(problemf(ClassRevoked, "signed by revoked key %s, and not covered by a checkpoint timestamped or cosigned before the revocation", period.Key.ID()).at(from, to, ""))
+				j.verdict.Fail(problemf(ClassRevoked, "it rests on revoked key %s, and is not covered by a checkpoint timestamped or cosigned before the revocation", period.Key.ID()).at(from, to, ""))
 			}
 		}
 		j.verdict.established("what revoked key %s signed here was anchored before its revocation", period.Key.ID())
+	}
+}
+
+// checkTailKeys needs no anchor: none reaches past the checkpoint.
+func (j *judge) checkTailKeys() {
+	v := j.verdict
+	for _, period := range j.tailKeys {
+		first, last := max(period.Row, v.Size), v.Size+v.Tail.Rows-1
+		if _, revoked := j.safeBefore(period.Key); revoked && first <= last {
+			v.Fail(problemf(ClassRevoked, "past the checkpoint, it rests on revoked key %s", period.Key.ID()).at(first, last, ""))
+			return
+		}
 	}
 }
 
@@ -223,7 +244,7 @@ func (j *judge) checkAnchoring() {
 	case (trust.Quorum > 0 || trust.MaxAge > 0) && size < needed && !mayLag:
 		v.Fail(problemf(ClassUnanchored, "no trusted anchor covers this yet: anchor the ledger again").at(size, needed-1, ""))
 	case size > 0:
-		v.established("trusted outside parties had seen the first %d rows by %s", size, newest.UTC().Format(time.RFC3339))
+		v.established("trusted outside parties had seen the first %s by %s", counted(size, "row"), newest.UTC().Format(time.RFC3339))
 		if size < needed {
 			v.notEstablished("that the key's holder did not rewrite %s, which no anchor covers", rowsText(size, needed-1))
 		}
@@ -247,7 +268,7 @@ func (j *judge) checkSince() {
 	case !j.keys.signed(since):
 		v.Fail(problemf(ClassCheckpoint, "the outside checkpoint is not signed by a key of this ledger"))
 	default:
-		v.established("it extends the outside checkpoint of %d rows", since.Size)
+		v.established("it extends the outside checkpoint of %s", counted(since.Size, "row"))
 		v.notEstablished("that no rows after the outside checkpoint were rewritten or cut off by the key's holder")
 	}
 }

@@ -86,6 +86,14 @@ func rowsText(first, last int64) string {
 	return fmt.Sprintf("rows %d to %d", first, last)
 }
 
+// counted writes n with its noun, which takes an s.
+func counted(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
 func problemf(class Class, format string, args ...any) *Problem {
 	return &Problem{Class: class, Detail: fmt.Sprintf(format, args...)}
 }
@@ -117,7 +125,7 @@ type Verdict struct {
 	// Entries are the rows that a proof proves.
 	Entries []*Entry `json:"entries,omitempty"`
 
-	Problems       []*Problem `json:"problems,omitempty"` // earliest row first
+	Problems       []*Problem `json:"problems"` // earliest row first
 	Established    []string   `json:"established,omitempty"`
 	NotEstablished []string   `json:"notEstablished,omitempty"`
 

@@ -100,9 +100,9 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 		return nil, err
 	}
 	v := w.verdict
-	v.established("all %d rows are whole, in order, linked and signed, and every tenant's and session's count is gap-free", v.Size)
+	v.established("every row is whole, in order, linked and signed, and every tenant's and session's count is gap-free")
 	if v.Payloads > 0 || len(v.Erased) > 0 {
-		v.established("%d stored payloads match their rows; each absent one was erased by a row that broke no hold or retention floor", v.Payloads)
+		v.established("every stored payload (%d) matches its row; each absent one was erased by a row that broke no hold or retention floor", v.Payloads)
 	}
 	return w.finish()
 }
@@ -222,7 +222,7 @@ func (w *walk) finish() (*Verdict, error) {
 	if w.misfiled != nil && len(v.Problems) == 0 {
 		v.Fail(w.misfiled)
 	}
-	if !w.extends(w.checkpoint) {
+	if !w.keys.outgrown && !w.extends(w.checkpoint) {
 		if len(v.Problems) == 0 {
 			v.Fail(&Problem{Class: ClassCheckpoint, File: "checkpoint", Detail: "the rows do not hash to the checkpoint's root: the checkpoint was changed, or rows were replaced and signed again"})
 		}

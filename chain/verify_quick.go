@@ -2,6 +2,7 @@ package chain
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 
@@ -36,9 +37,7 @@ func VerifyQuick(ctx context.Context, evidence Evidence, options Options) (*Verd
 				continue
 			}
 			if e := block.notable[i]; e != nil {
-				if err := e.CheckVersion(); err != nil {
-					v.newer = err
-				} else if e.StartsKey() {
+				if v.newer = cmp.Or(v.newer, e.CheckVersion()); e.StartsKey() {
 					sound = sound && e.Seq == seq && w.keys.authenticate(e, attest.Key{}) == nil
 				}
 			}
@@ -46,11 +45,11 @@ func VerifyQuick(ctx context.Context, evidence Evidence, options Options) (*Verd
 		}
 		w.progress(w.tree.Size())
 	}
-	if !sound || !w.extends(w.checkpoint) {
+	if !sound || len(w.keys.periods) == 0 || w.keys.outgrown || !w.extends(w.checkpoint) {
 		return Verify(ctx, evidence, options)
 	}
 	v.Rows = v.Size
-	v.established("the bytes of all %d entries are those under the checkpoint", v.Size)
+	v.established("the bytes of every entry are those under the checkpoint")
 	v.notEstablished("anything else: a quick check skips row signatures, links, counters, rules and payloads")
 	if beyond > 0 {
 		v.notEstablished("anything about %d lines past the checkpoint", beyond)

@@ -45,6 +45,9 @@ func (c *rowChecker) unreadable(block Block, damage error) {
 }
 
 func (c *rowChecker) take(line *checkedLine, file string) {
+	if c.keys.outgrown {
+		return
+	}
 	if c.next >= c.verdict.Size && (c.tail != nil || !c.damaged || line.err != nil || line.Seq >= c.verdict.Size) {
 		c.takeTail(line)
 		return
@@ -90,8 +93,6 @@ func (c *rowChecker) authenticate(line *checkedLine) *Problem {
 		return nil // the genesis row is bad or gone, which is reported; no key is known
 	case line.Seq < c.next && line.StartsKey():
 		return problemf(ClassOrder, "key row %d stands here", line.Seq)
-	case line.Seq == 0 && line.Version != Version && !line.StartsKey():
-		return nil
 	}
 	return c.keys.authenticate(&line.Entry, line.signer)
 }
@@ -137,7 +138,8 @@ func (c *rowChecker) misplaced(seq int64, file string) {
 func (c *rowChecker) takeTail(line *checkedLine) {
 	if c.tail == nil {
 		c.tail = &Follower{next: c.next, prev: c.prev, stopped: c.damaged}
-		c.tail.keys = keyHistory{slices.Clone(c.keys.periods), c.keys.signsCommits, c.keys.lastRow}
+		c.tail.keys = *c.keys
+		c.tail.keys.periods = slices.Clone(c.keys.periods)
 	}
 	c.tail.tail.TornBytes += int64(len(line.Line))
 	if !errors.Is(line.err, errUnterminated) {
@@ -149,6 +151,9 @@ func (c *rowChecker) takeTail(line *checkedLine) {
 
 func (c *rowChecker) finish() error {
 	v := c.verdict
+	if c.keys.outgrown {
+		return nil
+	}
 	if c.next < v.Size && (c.lost || len(c.keys.periods) == 0 || c.checkpoint.SignedBy(c.keys.current()) || !c.keys.namesSigner(c.checkpoint)) {
 		c.fail(problemf(ClassMissing, "gone: the checkpoint covers %d rows", v.Size).at(c.next, v.Size-1, c.prevFile))
 	}
@@ -159,7 +164,7 @@ func (c *rowChecker) finish() error {
 		c.fail(problemf(ClassSignature, "the last row of a commit is unsigned").at(v.Size-1, v.Size-1, c.prevFile))
 	}
 	if c.tail != nil && !c.damaged && c.extends(c.checkpoint) {
-		v.Tail = &c.tail.tail
+		v.Tail, c.tailKeys = &c.tail.tail, c.tail.keys.periods[len(c.keys.periods)-1:]
 		if c.tail.forged != nil {
 			v.Fail(c.tail.forged)
 		}

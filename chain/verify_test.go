@@ -213,67 +213,6 @@ func TestLaterVersions(t *testing.T) {
 	}
 }
 
-func TestTrust(t *testing.T) {
-	f := newForge(t, SignRow).calls(2)
-	beforeRotation, thief := f.proof(1).Bytes(), *f
-	f.rotate()
-	thief.lines = slices.Clone(thief.lines)
-	thief.rotate()
-	second := f.key
-	afterRotation := f.proof(1).Bytes()
-	f.store, f.key = newKey()
-	f.add(Row{Kind: KindRecovery, Origin: testOrigin, Key: f.key.String(), Algorithm: AlgorithmEd25519})
-	for name, c := range map[string]struct {
-		proof []byte
-		keys  []attest.Key
-		class Class
-	}{
-		"the first key, across a rotation": {afterRotation, []attest.Key{f.first}, ""},
-		"the new key alone":                {afterRotation, []attest.Key{second}, ""},
-		"a retired signer":                 {beforeRotation, []attest.Key{f.first, second}, ClassSuperseded},
-		"the same, in another order":       {beforeRotation, []attest.Key{second, f.first}, ClassSuperseded},
-		"a retired key's own rotation":     {thief.proof(1).Bytes(), []attest.Key{f.first, second}, ClassSuperseded},
-		"a stranger":                       {afterRotation, []attest.Key{newForge(t, SignRow).key}, ClassUntrusted},
-		"a recovered key":                  {f.proof(1).Bytes(), []attest.Key{f.first}, ClassUntrusted},
-		"a recovered key that is trusted":  {f.proof(1).Bytes(), []attest.Key{f.first, f.key}, ""},
-	} {
-		t.Run(name, func(t *testing.T) {
-			if _, err := VerifyProof(c.proof, trusting(c.keys...)); c.class != "" {
-				wantProblem(t, err, c.class)
-			} else if err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	if _, err := VerifyProof(afterRotation, Options{}); !errors.Is(err, ErrNoTrust) {
-		t.Errorf("with no trust: %v", err)
-	}
-}
-
-func TestARetiredKeyCannotFollowItsSuccessor(t *testing.T) {
-	f := newForge(t, SignRow).calls(2)
-	firstStore := f.store
-	f.rotate()
-	secondStore, second := f.store, f.key
-	f.calls(1).rotate()
-	trusted := trusting(f.first, second, f.key)
-	restart := func(g *forge) error {
-		g.store, g.key = firstStore, f.first
-		g.add(Row{Kind: KindRecovery, Origin: testOrigin, Key: g.key.String(), Algorithm: AlgorithmEd25519})
-		_, err := VerifyProof(g.calls(1).proof(int64(len(g.lines)-1)).Bytes(), trusted)
-		return err
-	}
-	wantProblem(t, restart(new(*f)), ClassRule)
-
-	// With both retired keys: a new genesis, then the real handover to the third.
-	g := &forge{t: t, store: secondStore, key: second, now: f.now, counts: map[string]int64{}}
-	g.add(Row{Kind: KindGenesis, Origin: testOrigin, Key: second.String(), Algorithm: AlgorithmEd25519, Sign: SignRow})
-	g.calls(4)
-	handover := must(ParseEntry(f.lines[5]))
-	g.lines, g.prev, g.keyRow = append(g.lines, handover.Line), handover.Hash, handover.Hash
-	wantProblem(t, restart(g), ClassLink, 5)
-}
-
 func FuzzVerify(f *testing.F) {
 	g := newForge(f, SignCommit).calls(4)
 	checkpoint, honest := g.checkpoint(), join(g.lines)

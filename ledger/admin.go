@@ -17,10 +17,18 @@ import (
 type Reason struct {
 	// Actor is an operator's or token's id. It stays in the row for good.
 	Actor string `json:"actor"`
-	// Code is a short id, such as "subject-request". It stays too.
+	// Code is a short id, such as "subject-request". It stays too. Each kind of
+	// row has a default.
 	Code string `json:"code,omitempty"`
 	// Text is scrubbed of personal data, and becomes the row's payload.
 	Text string `json:"text,omitempty"`
+}
+
+var defaultCodes = map[chain.Kind]string{
+	chain.KindKey: "rotation", chain.KindRecovery: "key-lost", chain.KindPolicy: "redaction-policy",
+	chain.KindHold: "legal-hold", chain.KindRestriction: "restriction-request", chain.KindRelease: "released",
+	chain.KindRetention: "retention-policy", chain.KindDeferral: "erasure-request", chain.KindErasure: "erasure-request",
+	chain.KindExport: "export", chain.KindAccess: "payload-read",
 }
 
 // Scope is a subject, a session, or, with neither, a whole tenant.
@@ -48,24 +56,29 @@ const (
 // withReason prepares an administrative row. With a subject it always has a
 // payload, because the data key is what ties the row to the subject.
 func (l *Ledger) withReason(ctx context.Context, row chain.Row, why Reason, subject string) (*prepared, error) {
-	row.Actor, row.ReasonCode = why.Actor, cmp.Or(why.Code, "unspecified")
-	if err := cmp.Or(required("actor", why.Actor), l.checkRow(&row)); err != nil {
-		return nil, err
-	}
 	if payloadRules[row.Kind] != asReason {
 		return nil, fmt.Errorf("a %s row has no redaction rule for a reason", row.Kind)
+	}
+	return l.prepareAdministrative(ctx, row, why, Payload{Subject: subject})
+}
+
+// prepareAdministrative keeps the policy of about, and never stores its subject.
+func (l *Ledger) prepareAdministrative(ctx context.Context, row chain.Row, why Reason, about Payload) (*prepared, error) {
+	row.Actor, row.ReasonCode = why.Actor, cmp.Or(why.Code, defaultCodes[row.Kind])
+	if err := cmp.Or(required("actor", why.Actor), l.checkRow(&row)); err != nil {
+		return nil, err
 	}
 	if len(why.Text) > maxReasonSize {
 		return nil, fault.Refused("the reason has %d bytes; the limit is %d", len(why.Text), maxReasonSize)
 	}
-	p := &prepared{row: row, subject: subject}
-	if why.Text == "" && subject == "" {
+	p := &prepared{row: row, subject: about.Subject}
+	if why.Text == "" && about.Subject == "" && len(about.Policy) == 0 {
 		return p, nil
 	}
 	var s scrubbers
 	var err error
-	if row.Kind == chain.KindRecovery {
-		// The ledger's own policy may have gone with the lost key.
+	if row.Kind == chain.KindRecovery || row.Kind == chain.KindPolicy {
+		// The policy in force may have gone with a lost key.
 		s, err = newScrubbers(redact.Config{Level: chain.ScrubPII, TokenKey: keyring.Random(32)})
 	} else {
 		s, err = l.scrubbers(ctx)
@@ -74,7 +87,7 @@ func (l *Ledger) withReason(ctx context.Context, row chain.Row, why Reason, subj
 		return nil, err
 	}
 	c := cleaner{scrubber: s.reason}
-	payload := Payload{Content: []byte(c.text("reason", withoutSubject(why.Text, subject)))}
+	payload := Payload{Content: []byte(c.text("reason", withoutSubject(why.Text, about.Subject))), Policy: about.Policy}
 	p.setContent(payload.encode(), l.clear)
 	return p, c.err
 }
@@ -228,15 +241,14 @@ func (l *Ledger) SetRetention(ctx context.Context, tenant string, r Retention, w
 
 // SetScrubbing changes the level and the policy for all later writes.
 func (l *Ledger) SetScrubbing(ctx context.Context, level string, policy []byte, why Reason) (e *chain.Entry, err error) {
-	p := &prepared{row: chain.Row{Kind: chain.KindPolicy, Scrub: level, Actor: why.Actor, ReasonCode: cmp.Or(why.Code, "unspecified")}}
-	if err := cmp.Or(required("actor", why.Actor), checkScrubbing(level, policy), l.checkRow(&p.row)); err != nil {
+	if err := checkScrubbing(level, policy); err != nil {
 		return nil, err
 	}
-	if len(policy) > 0 {
-		p.setContent((&Payload{Policy: policy}).encode(), l.clear)
-	}
 	err = l.locked(ctx, func() error {
-		e, err = l.commitSplit(ctx, p)
+		p, err := l.prepareAdministrative(ctx, chain.Row{Kind: chain.KindPolicy, Scrub: level}, why, Payload{Policy: policy})
+		if err == nil {
+			e, err = l.commitSplit(ctx, p)
+		}
 		return err
 	})
 	return e, err

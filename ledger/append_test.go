@@ -263,3 +263,11 @@ func TestADuplicateIsKnownAcrossAChangeOfPolicy(t *testing.T) {
 		t.Fatal("the new policy is not in force")
 	}
 }
+
+func TestAPolicyRowKeepsItsReason(t *testing.T) {
+	b := newBench(t, ledger.Settings{})
+	e := ok(b.SetScrubbing(t.Context(), chain.ScrubPII, nil, operator))(t)
+	if p := ok(b.payload(e.Seq))(t); p == nil || string(p.Content) != operator.Text {
+		t.Fatalf("the payload is %+v", p)
+	}
+}

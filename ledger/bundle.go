@@ -46,7 +46,7 @@ func (t *Tree) SignManifest(ctx context.Context, seq int64, hash chain.Digest) (
 	if err != nil {
 		return nil, err
 	}
-	key := (&state{keys: status.Keys}).keyAt(t.Size)
+	key := keyAt(status.Keys, t.Size)
 	sigs, err := t.reader.sign(ctx, key, chain.ManifestMessage(key.Name(), hash))
 	if err != nil {
 		return nil, err

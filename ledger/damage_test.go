@@ -113,8 +113,14 @@ func TestATornTailIsSetAside(t *testing.T) {
 func TestADamagedCacheChangesNoAnswer(t *testing.T) {
 	b := newBench(t, ledger.Settings{})
 	random := rand.New(rand.NewPCG(4, 2))
+	const filler = 512 // with fewer new rows, the index is not saved
 	for round := range 12 {
 		b.add(call("s", round, "u"))
+		var calls []ledger.Record
+		for n := range filler {
+			calls = append(calls, ledger.Call{SessionID: "filler", TurnID: "t", Model: "m", SeqWithinTurn: int64(round*filler + n)})
+		}
+		ok(b.AppendAll(t.Context(), calls...))(t)
 		check(t, b.Close())
 		check(t, filepath.WalkDir(filepath.Join(b.dir, "cache"), func(path string, entry fs.DirEntry, err error) error {
 			if data, _ := os.ReadFile(path); len(data) > 0 && random.IntN(3) == 0 {
@@ -125,7 +131,7 @@ func TestADamagedCacheChangesNoAnswer(t *testing.T) {
 		}))
 		ok(chain.VerifyProof(ok(b.reader().Prove(t.Context(), 1))(t), b.trust()))(t)
 		b.reopen()
-		if ack := ok(b.Append(t.Context(), call("s", 0, "u")))(t); !ack.Duplicate || b.verify().Size != int64(round)+2 {
+		if ack := ok(b.Append(t.Context(), call("s", 0, "u")))(t); !ack.Duplicate || b.verify().Size != int64(round+1)*(1+filler)+1 {
 			t.Fatalf("round %d: %+v", round, ack)
 		}
 		ok(chain.VerifyProof(ok(b.ProveSession(t.Context(), "", "s"))(t), b.trust()))(t)
@@ -223,6 +229,50 @@ func TestSwappedDataKeysEraseNobody(t *testing.T) {
 	_, err := b.reader().Verify(t.Context(), ledger.VerifyOptions{Options: b.trust(), Open: true})
 	wantClass(t, err, chain.ClassDataKey)
 	check(t, os.WriteFile(b.path("keyring/datakeys"), keys, 0o666))
-	check(t, os.Remove(b.path("keyring/"+b.key.ID()+".json")))
+}
+
+func TestDamagedEpochKeysShowWithoutTheKeystore(t *testing.T) {
+	b := twoPeople(t)
+	e := ok(b.Rotate(t.Context(), attest.Ephemeral(), operator))(t)
+	check(t, b.Close())
+	path := b.path("keyring/" + ok(attest.ParseKey(e.Key))(t).ID() + ".json")
+	whole := string(ok(os.ReadFile(path))(t))
+	check(t, b.verifyError())
+	for _, damaged := range []string{
+		"", "{}", strings.Replace(whole, `"number": 0`, `"number": 2`, 1), strings.Replace(whole, `"wrapped": "`, `"wrapped": "AAAA`, 1),
+	} {
+		check(t, os.WriteFile(path, []byte(damaged), 0o666))
+		wantClass(t, b.verifyError(), chain.ClassDataKey)
+	}
+	check(t, os.Remove(path))
 	wantClass(t, b.verifyError(), chain.ClassDataKey)
+}
+
+func TestRestoredCiphertextIsDestroyedAgain(t *testing.T) {
+	b := twoPeople(t)
+	pack := ok(filepath.Glob(b.path("payloads/*")))(t)[0]
+	before := ok(os.ReadFile(pack))(t)
+	ok(b.Erase(t.Context(), first, operator))(t)
+	check(t, b.Close())
+	after := ok(os.ReadFile(pack))(t)
+	check(t, os.WriteFile(pack, append(before, after[len(before):]...), 0o666))
+	if b.verify().Erased[0].Remaining == 0 {
+		t.Fatal("the restored payloads go unnoticed")
+	}
+	if b.reopen(); b.verify().Erased[0].Remaining != 0 {
+		t.Fatal("the restored payloads stay")
+	}
+}
+
+func TestADamagedTailIsNotCalledTorn(t *testing.T) {
+	b := newBench(t, ledger.Settings{})
+	olderCheckpoint := b.putBack("checkpoint")
+	b.add(call("s", 0, "u"))
+	olderCheckpoint()
+	segment := b.path("rows/000000000000.jsonl")
+	check(t, os.WriteFile(segment, bytes.Replace(ok(os.ReadFile(segment))(t), []byte(`"m"`), []byte(`"n"`), 1), 0o666))
+	wantClass(t, b.verifyError(), chain.ClassSignature)
+	if b.reopen(); ok(b.Entry(t.Context(), 1))(t).ReasonCode != "damaged-tail" {
+		t.Fatalf("row 1 is %s", ok(b.Entry(t.Context(), 1))(t).Line)
+	}
 }

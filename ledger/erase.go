@@ -3,6 +3,8 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
@@ -119,7 +121,7 @@ func (l *Ledger) PlanErasure(ctx context.Context, scope Scope) (plan Plan, err e
 
 // Erasure is an erasure that was recorded and carried out.
 type Erasure struct {
-	Tenant   string  `json:"tenant"`
+	Tenant   string  `json:"tenantId"`
 	Rows     []int64 `json:"rows"` // the erasure rows, several if it is long
 	Payloads int64   `json:"payloads"`
 	// Request is the deferred request that it completes, or 0.
@@ -217,7 +219,7 @@ func (l *Ledger) erase(ctx context.Context, row chain.Row, keys chain.Spans, why
 }
 
 // finishErasures destroys what erasure rows name and the store still has. With
-// recheck, it also looks for keys that a restored keyring has brought back.
+// recheck, it also looks for what a restore has brought back.
 func (l *Ledger) finishErasures(ctx context.Context, recheck bool) error {
 	if len(l.state.erasures) == 0 {
 		return nil
@@ -237,10 +239,9 @@ func (l *Ledger) finishErasures(ctx context.Context, recheck bool) error {
 			continue
 		}
 		if e.Seq < destroyed {
-			// An older keyring that has any of these keys has the first.
-			if record, err := l.dataKeyRecord(ctx, e.DataKeys[0][0]); err != nil {
+			if back, err := l.cameBack(ctx, e.DataKeys[0][0]); err != nil {
 				return err
-			} else if record == nil {
+			} else if !back {
 				continue
 			}
 		}
@@ -256,4 +257,20 @@ func (l *Ledger) finishErasures(ctx context.Context, recheck bool) error {
 		_ = l.idx.SetDestroyed() // if this is lost, the work is only repeated
 	}
 	return nil
+}
+
+// cameBack probes an erasure's first data key and its first payload: a backup
+// that has anything of the erasure has those.
+func (l *Ledger) cameBack(ctx context.Context, dataKey int64) (bool, error) {
+	if record, err := l.dataKeyRecord(ctx, dataKey); record != nil || err != nil {
+		return true, err
+	}
+	rows, err := l.idx.KeyRows(chain.Spans{{dataKey, dataKey}})
+	if len(rows) == 0 {
+		return false, err
+	}
+	if _, _, err = l.store.Payload(ctx, rows[0]); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return true, err
 }

@@ -13,13 +13,13 @@ import (
 
 // Mention is a session whose payloads hold a text.
 type Mention struct {
-	Session string  `json:"session"`
+	Session string  `json:"sessionId"`
 	Rows    []int64 `json:"rows"`
 }
 
 // Findings is the result of a search.
 type Findings struct {
-	Row      int64     `json:"row"` // the row that records the search
+	Row      int64     `json:"seq"` // the row that records the search
 	Mentions []Mention `json:"mentions"`
 	// Restricted counts the payloads that could not be searched.
 	Restricted int64 `json:"restricted"`

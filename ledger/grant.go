@@ -3,14 +3,18 @@ package ledger
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"slices"
 
+	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
 )
 
-func grantMessage(grant []byte) []byte {
-	return fmt.Appendf(nil, `{"digest":"%x","type":"ledgerctl/grant/v1"}`, sha256.Sum256(grant))
+// grantMessage names the origin, since two ledgers may share a private key.
+func grantMessage(key attest.Key, grant []byte) []byte {
+	origin, _ := json.Marshal(key.Name()) // a string always encodes
+	return fmt.Appendf(nil, `{"digest":"%x","origin":%s,"type":"ledgerctl/grant/v1"}`, sha256.Sum256(grant), origin)
 }
 
 // SignGrant signs a grant of access with the ledger's current key. A server
@@ -21,7 +25,7 @@ func (r *Reader) SignGrant(ctx context.Context, grant []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	sigs, err := r.sign(ctx, status.Key, grantMessage(grant))
+	sigs, err := r.sign(ctx, status.Key, grantMessage(status.Key, grant))
 	if err != nil {
 		return nil, err
 	}
@@ -32,6 +36,5 @@ func (r *Reader) SignGrant(ctx context.Context, grant []byte) ([]byte, error) {
 // the ledger's history, so that grants outlive a rotation.
 func (r *Reader) CheckGrant(ctx context.Context, grant, sig []byte) (bool, error) {
 	status, err := r.Status(ctx)
-	message := grantMessage(grant)
-	return slices.ContainsFunc(status.Keys, func(p chain.KeyPeriod) bool { return p.Key.Verify(message, sig) }), err
+	return slices.ContainsFunc(status.Keys, func(p chain.KeyPeriod) bool { return p.Key.Verify(grantMessage(p.Key, grant), sig) }), err
 }

@@ -96,7 +96,7 @@ func (r *Reader) countSession(ctx context.Context, tree *Tree, count *chain.Sess
 	var sigs [][]byte
 	status, err := r.Status(ctx)
 	if err == nil {
-		sigs, err = r.sign(ctx, (&state{keys: status.Keys}).keyAt(tree.Size), count.Message(tree.Checkpoint))
+		sigs, err = r.sign(ctx, keyAt(status.Keys, tree.Size), count.Message(tree.Checkpoint))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("signing the session's count: %w", err)

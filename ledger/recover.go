@@ -53,7 +53,8 @@ func (l *Ledger) open(ctx context.Context, adopt func() error) error {
 		return l.refuseDamage(err)
 	}
 	l.setMode(&l.state.genesis.Row)
-	if err := l.loadTail(ctx, checkpoint.Size); err != nil {
+	cause, err := l.loadTail(ctx, checkpoint.Size)
+	if err != nil {
 		return l.refuseDamage(err)
 	}
 	if l.idx.Damaged() {
@@ -75,7 +76,7 @@ func (l *Ledger) open(ctx context.Context, adopt func() error) error {
 		return err
 	}
 	if setAside > 0 {
-		if _, err := l.commitRows(ctx, l.state.key(), &prepared{row: chain.Row{Kind: chain.KindRecovery, Actor: "ledgerctl", ReasonCode: "torn-tail", Count: setAside}}); err != nil {
+		if _, err := l.commitRows(ctx, l.state.key(), &prepared{row: chain.Row{Kind: chain.KindRecovery, Actor: "ledgerctl", ReasonCode: cause, Count: setAside}}); err != nil {
 			return err
 		}
 	}
@@ -135,7 +136,7 @@ func (l *Ledger) load(ctx context.Context, checkpoint *chain.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	if edge.Root() != checkpoint.Root || !checkpoint.SignedBy(l.state.keyAt(checkpoint.Size)) {
+	if edge.Root() != checkpoint.Root || !checkpoint.SignedBy(keyAt(l.state.keys, checkpoint.Size)) {
 		return &chain.Problem{Class: chain.ClassCheckpoint, Detail: "the rows are not those that the checkpoint signs"}
 	}
 	return nil
@@ -229,15 +230,16 @@ func (l *Ledger) addToIndex(entries []*chain.Entry) {
 	}
 }
 
-// loadTail takes in the signed rows past the checkpoint. Their payloads and data
-// keys were durable before they were, so a missing one is damage, not a crash,
-// and the row may have been acknowledged.
-func (l *Ledger) loadTail(ctx context.Context, size int64) error {
+// loadTail takes in the signed rows past the checkpoint, and gives the reason
+// code for setting aside any rest. Their payloads and data keys were durable
+// before they were, so a missing one is damage, not a crash, and the row may
+// have been acknowledged.
+func (l *Ledger) loadTail(ctx context.Context, size int64) (cause string, err error) {
 	forged, err := l.follow(ctx, l.accept)
 	if problem, ok := errors.AsType[*chain.Problem](forged); ok && problem.Class == chain.ClassUntrusted {
-		return problem
+		return "", problem
 	} else if err != nil {
-		return err
+		return "", err
 	}
 	for e, err := range l.scan(ctx, Filter{From: size, To: l.state.size()}) {
 		if err == nil && e.Payload != nil && l.state.controls.ErasedBy(e.DataKey()) == 0 {
@@ -246,10 +248,13 @@ func (l *Ledger) loadTail(ctx context.Context, size int64) error {
 			}
 		}
 		if err != nil {
-			return err
+			return "", err
 		}
 	}
-	return l.checkRecentPayloads(ctx, size)
+	if cause = "torn-tail"; forged != nil {
+		cause = "damaged-tail"
+	}
+	return cause, l.checkRecentPayloads(ctx, size)
 }
 
 // catchUp takes in what other writers of a shared store have appended.

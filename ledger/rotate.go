@@ -23,7 +23,6 @@ const readOnlyDocument = "readonly.json"
 func (l *Ledger) Rotate(ctx context.Context, store attest.KeyStore, why Reason) (e *chain.Entry, err error) {
 	err = l.locked(ctx, func() error {
 		old := l.state.key()
-		why.Code = cmp.Or(why.Code, "rotation")
 		p, err := l.withReason(ctx, chain.Row{Kind: chain.KindKey, Algorithm: chain.AlgorithmEd25519}, why, "")
 		if err != nil {
 			return err
@@ -75,7 +74,6 @@ func RecoverKey(ctx context.Context, store Store, why Reason, options Options) (
 			return err
 		}
 		return l.open(ctx, func() error {
-			why.Code = cmp.Or(why.Code, "key-lost")
 			return l.startKey(ctx, options.KeyStore, chain.Row{Origin: l.state.key().Name()}, why)
 		})
 	})
@@ -145,7 +143,7 @@ func (l *Ledger) promote(ctx context.Context, since *chain.Checkpoint, p Promoti
 		if err != nil {
 			return err
 		}
-		if edge.Root() != since.Root || !since.SignedBy(l.state.keyAt(since.Size)) {
+		if edge.Root() != since.Root || !since.SignedBy(keyAt(l.state.keys, since.Size)) {
 			return &chain.Problem{Class: chain.ClassFork, Detail: "the copy's rows are not those of the outside checkpoint"}
 		}
 		return nil

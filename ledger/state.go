@@ -43,8 +43,8 @@ func (s *state) size() int64 {
 func (s *state) key() attest.Key { return s.keys[len(s.keys)-1].Key }
 
 // keyAt is the key that signs a checkpoint of the given size.
-func (s *state) keyAt(size int64) (key attest.Key) {
-	for _, period := range s.keys {
+func keyAt(history []chain.KeyPeriod, size int64) (key attest.Key) {
+	for _, period := range history {
 		if period.Row < size {
 			key = period.Key
 		}

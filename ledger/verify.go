@@ -86,17 +86,35 @@ func (r *Reader) verifyOnce(ctx context.Context, options VerifyOptions) ([]byte,
 	}
 	verdict, err := verify(ctx, evidence, options.Options)
 	if _, remote := r.source.(payloadOpener); err == nil && !remote && verdict.Payloads > 0 && r.sealed(ctx) {
-		// Without the epoch keys, no data key opens.
-		key := verdict.Keys[len(verdict.Keys)-1].Key
-		if _, err := r.keyDocument(ctx, key); errors.Is(err, fs.ErrNotExist) || errors.Is(err, chain.ErrEvidence) {
-			problem := &chain.Problem{Class: chain.ClassDataKey, File: keyring.DocumentName(key), Detail: "the wrapped epoch keys are gone or damaged"}
+		err = r.checkEpochs(ctx, verdict.Keys)
+		if problem, ok := errors.AsType[*chain.Problem](err); ok {
 			verdict.Fail(problem)
-			return note, verdict, problem
 		} else if err != nil {
 			return note, nil, err
 		}
 	}
 	return note, verdict, err
+}
+
+// checkEpochs looks for the epoch keys, without which no data key opens. Each
+// signing key adds one, and those before a recovery row may be lost.
+func (r *Reader) checkEpochs(ctx context.Context, keys []chain.KeyPeriod) error {
+	key := keys[len(keys)-1].Key
+	problem := &chain.Problem{Class: chain.ClassDataKey, File: keyring.DocumentName(key), Detail: "the wrapped epoch keys are gone or damaged"}
+	doc, err := r.keyDocument(ctx, key)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, chain.ErrEvidence) {
+		return problem
+	} else if err != nil {
+		return err
+	}
+	for number, period := range slices.Backward(keys) {
+		if !doc.Holds(uint32(number)) {
+			return problem
+		} else if period.Recovered {
+			break
+		}
+	}
+	return nil
 }
 
 // verifyOpening opens restricted payloads too, since it shows none of them.
@@ -130,7 +148,7 @@ func (r *Reader) verifyOpening(ctx context.Context, verdict *chain.Verdict, opti
 			opened++
 		}
 	}
-	verdict.Established = append(verdict.Established, fmt.Sprintf("%d payloads open, and match their rows' salted digests", opened))
+	verdict.Established = append(verdict.Established, fmt.Sprintf("every payload (%d) opens, and matches its row's salted digest", opened))
 	return verdict, nil
 }
 

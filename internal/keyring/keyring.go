@@ -32,6 +32,13 @@ type Document struct {
 type WrappedEpoch struct {
 	Number  uint32 `json:"number"`
 	Wrapped []byte `json:"wrapped"`
+	// CRC lets damage show without the keystore.
+	CRC uint32 `json:"crc32"`
+}
+
+// Holds reports whether the document has that epoch.
+func (d *Document) Holds(number uint32) bool {
+	return slices.ContainsFunc(d.Epochs, func(e WrappedEpoch) bool { return e.Number == number })
 }
 
 // DocumentName is where the document of a signing key is kept.
@@ -42,6 +49,11 @@ func ParseDocument(name string, data []byte) (*Document, error) {
 	doc := new(Document)
 	if err := json.Unmarshal(data, doc); err != nil {
 		return nil, fault.Evidence("%s is damaged: %v", name, err)
+	}
+	for _, epoch := range doc.Epochs {
+		if epoch.CRC != crc32.ChecksumIEEE(epoch.Wrapped) {
+			return nil, fault.Evidence("%s is damaged: epoch %d fails its checksum", name, epoch.Number)
+		}
 	}
 	return doc, nil
 }
@@ -124,7 +136,7 @@ func (r Ring) Wrap(ctx context.Context, store attest.KeyStore) (wrapped []Wrappe
 		if again, err := store.Unwrap(ctx, data, epochContext(epoch.Number)); err != nil || !hmac.Equal(again, epoch.secret) {
 			return nil, errors.Join(errors.New("the keystore does not unwrap what it wrapped"), err)
 		}
-		wrapped = append(wrapped, WrappedEpoch{epoch.Number, data})
+		wrapped = append(wrapped, WrappedEpoch{epoch.Number, data, crc32.ChecksumIEEE(data)})
 	}
 	return wrapped, nil
 }
