@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -15,32 +17,34 @@ import (
 
 // childFlags say how record and replay run their command.
 type childFlags struct {
-	confine string
+	confine child.Confinement
 	ports   []uint
 }
 
 func (f *childFlags) register(cmd *cobra.Command) {
-	choiceFlag(cmd, &f.confine, "confine", string(child.ConfineOff), "limit the command's TCP connections to the proxy's port, with Landlock",
-		string(child.ConfineOff), string(child.ConfineTry), string(child.ConfineRequire))
+	choiceFlag(cmd, &f.confine, "confine", child.ConfineOff, "limit the command's TCP connections to the proxy's port, with Landlock",
+		child.ConfineOff, child.ConfineTry, child.ConfineRequire)
 	cmd.Flags().Lookup("confine").NoOptDefVal = string(child.ConfineTry)
 	cmd.Flags().UintSliceVar(&f.ports, "allow-port", nil, "with --confine, also allow these TCP `ports`")
 }
 
-func checkChoice(flag, value string, choices ...string) error {
-	if !slices.Contains(choices, value) {
-		return fault.Refused("--%s is %q, but must be one of: %s", flag, value, strings.Join(choices, ", "))
+// ledgerThenCommand checks the arguments LEDGER -- COMMAND.
+func ledgerThenCommand(cmd *cobra.Command, args []string) error {
+	dash := cmd.ArgsLenAtDash()
+	if dash < 0 {
+		return errors.New("put -- between LEDGER and the command to run")
 	}
-	return nil
+	return cmp.Or(positional("LEDGER")(cmd, args[:dash]), positional("COMMAND...")(cmd, args[dash:]))
 }
 
 func (f *childFlags) check() error {
 	if slices.ContainsFunc(f.ports, func(port uint) bool { return port == 0 || port > math.MaxUint16 }) {
 		return fault.Refused("--allow-port takes ports from 1 to 65535")
 	}
-	if len(f.ports) > 0 && f.confine == string(child.ConfineOff) {
+	if len(f.ports) > 0 && f.confine == child.ConfineOff {
 		return fault.Refused("--allow-port has no effect without --confine")
 	}
-	return checkChoice("confine", f.confine, string(child.ConfineOff), string(child.ConfineTry), string(child.ConfineRequire))
+	return nil
 }
 
 // serveTo runs a command with its SDKs pointing at the handler.
@@ -53,7 +57,7 @@ func (f *childFlags) serveTo(cmd *cobra.Command, args []string, handler http.Han
 	command := child.Command{
 		Args: args, Env: append(proxy.Environment(server.URL, upstreams), env...),
 		Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(),
-		Confine: child.Confinement(f.confine), Ports: []uint16{server.Port},
+		Confine: f.confine, Ports: []uint16{server.Port},
 	}
 	for _, port := range f.ports {
 		command.Ports = append(command.Ports, uint16(port))
@@ -67,8 +71,7 @@ func (f *childFlags) serveTo(cmd *cobra.Command, args []string, handler http.Han
 // childExit is a command's own exit code, which needs no comment.
 type childExit int
 
-func (childExit) Error() string   { return "" }
-func (c childExit) ExitCode() int { return int(c) }
+func (c childExit) Error() string { return fmt.Sprint("the command exited with ", int(c)) }
 
 // passOn ends as the command did. Call it last: after a signal it does not return.
 func passOn(exit child.Exit) error {

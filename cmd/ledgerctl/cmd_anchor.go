@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"crypto/x509"
 	"fmt"
 	"io"
 	"time"
@@ -15,8 +13,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() { register(groupOperate, newAnchorCommand) }
-
 // anchorFlags name the witnesses and timestamp authorities to ask.
 type anchorFlags struct{ witnesses, authorities, roots []string }
 
@@ -27,32 +23,15 @@ func (a *anchorFlags) register(cmd *cobra.Command) {
 }
 
 func (a *anchorFlags) client() (*anchor.Client, error) {
-	roots, err := readRoots(a.roots)
+	roots, err := trustfile.ReadRoots(a.roots...)
 	if err != nil {
 		return nil, err
 	}
 	return anchor.New(anchor.Config{Witnesses: a.witnesses, Authorities: a.authorities, Roots: roots})
 }
 
-func readRoots(paths []string) (roots []*x509.Certificate, err error) {
-	for _, path := range paths {
-		more, err := trustfile.ReadRoots(path)
-		if err != nil {
-			return nil, err
-		}
-		roots = append(roots, more...)
-	}
-	return roots, nil
-}
-
-// openStoredReader is openReader for a command that saves something.
-func openStoredReader(cmd *cobra.Command, arg string) (*ledger.Reader, error) {
-	store, err := openStore(cmd, arg)
-	if err != nil {
-		return nil, err
-	}
-	return ledger.NewReader(store, ledgerOptions()), nil
-}
+// given reports whether there is anyone to ask.
+func (a *anchorFlags) given() bool { return len(a.witnesses)+len(a.authorities) > 0 }
 
 func newAnchorCommand() *cobra.Command {
 	var flags anchorFlags
@@ -69,23 +48,23 @@ Exit codes: 0 all answered; 1 a witness has seen a history that this one does
 not extend; 3 a party failed, and the answers of the others were kept.`,
 		Example: `  ledgerctl anchor L --witness "$(cat witness.pub)@https://witness.example.org"
   ledgerctl anchor L --tsa https://tsa.example.org --tsa-root tsa-root.pem`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := flags.client()
 			if err != nil {
 				return err
 			}
-			return with(cmd, args[0], openStoredReader, func(ctx context.Context, r *ledger.Reader) error {
+			return with(cmd, args[0], openStored, func(ctx context.Context, r *ledger.Reader) error {
 				result, err := client.Anchor(ctx, r)
 				if len(result.Attestations) == 0 {
 					return err
 				}
-				return cmp.Or(err, report(cmd, result, func(w io.Writer) {
+				return conclude(cmd, err, result, func(w io.Writer) {
 					fmt.Fprintf(w, "Anchored %s of %s:\n", plural(result.Size, "row"), result.Origin)
 					for _, a := range result.Attestations {
 						fmt.Fprintf(w, "  %s  %-9s  %s\n", a.Time.Format(time.RFC3339), a.Kind, a.By)
 					}
-				}))
+				})
 			})
 		},
 	}

@@ -4,16 +4,12 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/recordjson"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
-
-func init() { register(groupRecord, newAppendCommand) }
 
 func newAppendCommand() *cobra.Command {
 	return &cobra.Command{
@@ -28,20 +24,13 @@ is safe: a record that is already there is acknowledged as a duplicate. With
 --json it prints one line for each record, once that is durable.`,
 		Example: `  ledgerctl append L calls.jsonl
   echo '{"sessionId":"s1","turnId":"t1","seqWithinTurn":0,"model":"gpt-4o"}' | ledgerctl append L --json`,
-		Args: cobra.RangeArgs(1, 2),
+		Args: positional("LEDGER", "[FILE]"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			name, in := "standard input", cmd.InOrStdin()
-			if len(args) == 2 && args[1] != "-" {
-				f, err := os.Open(args[1])
-				if err != nil {
-					return fault.Refused("%w", err)
-				}
-				defer f.Close()
-				if info, err := f.Stat(); err == nil && info.IsDir() {
-					return fault.Refused("%s is a directory", args[1])
-				}
-				name, in = args[1], f
+			name, in, err := openInput(cmd, args[1:]...)
+			if err != nil {
+				return err
 			}
+			defer in.Close()
 			return with(cmd, args[0], openWriter, func(ctx context.Context, w writer) error {
 				tally := tally{cmd: cmd, bar: newProgressBar(cmd, "appending")}
 				err := recordjson.Feed(ctx, w, in, tally.add)
@@ -49,9 +38,9 @@ is safe: a record that is already there is acknowledged as a duplicate. With
 					return fmt.Errorf("%s: %w\n%s before it; running again is safe", name, err, &tally)
 				}
 				if !wantJSON(cmd) {
-					fmt.Fprintf(cmd.OutOrStdout(), "%s.\n", &tally)
+					_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s.\n", &tally)
 				}
-				return nil
+				return err
 			})
 		},
 	}

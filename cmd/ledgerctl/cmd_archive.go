@@ -12,13 +12,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() {
-	register(groupOperate, newArchiveCommand)
-	schemes["s3"] = scheme{source: func(cmd *cobra.Command, url string) (ledger.Source, error) {
-		return archive.OpenSource(cmd.Context(), url)
-	}}
-}
-
 // archiveFlags say how an archive is written. The command sets URL.
 type archiveFlags struct{ archive.Config }
 
@@ -43,7 +36,7 @@ standard AWS settings. Reading commands take the archive's URL as LEDGER.`,
 		Example: `  ledgerctl archive L s3://audit-locked/agents --keyring s3://audit-keys --retain-days 365
   ledgerctl archive L s3://audit-locked/agents --retain-days 365 --extend
   ledgerctl verify s3://audit-locked/agents --key L.pub`,
-		Args: cobra.ExactArgs(2),
+		Args: positional("LEDGER", "s3://BUCKET/PREFIX"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			flags.URL = args[1]
 			a, err := archive.Open(cmd.Context(), flags.Config)
@@ -75,12 +68,12 @@ type archived struct {
 func (a archived) print(w io.Writer) {
 	fmt.Fprintf(w, "The archive holds %s of %s.\n", plural(a.Size, "row"), a.Origin)
 	if !a.LockedUntil.IsZero() {
-		fmt.Fprintf(w, "Added %s and %s, locked until %s.\n", plural(a.NewRows, "row"), plural(int64(a.NewAnchors), "anchor"), a.LockedUntil.Format(time.RFC3339))
+		fmt.Fprintf(w, "Added %s and %s, locked until %s.\n", plural(a.NewRows, "row"), plural(a.NewAnchors, "anchor"), a.LockedUntil.Format(time.RFC3339))
 	}
 	if a.KeysDestroyed > 0 {
 		fmt.Fprintf(w, "Destroyed %s.\n", plural(a.KeysDestroyed, "erased data key"))
 	}
 	if a.LocksExtended > 0 {
-		fmt.Fprintf(w, "Extended %s.\n", plural(int64(a.LocksExtended), "lock"))
+		fmt.Fprintf(w, "Extended %s.\n", plural(a.LocksExtended, "lock"))
 	}
 }

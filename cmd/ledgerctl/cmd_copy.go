@@ -4,20 +4,19 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/home"
+	"github.com/ledgerctl/ledgerctl/internal/ledgerdir"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() { register(groupOperate, newCopyCommand, newPromoteCommand) }
-
 func newCopyCommand() *cobra.Command {
-	var flags verifyFlags
+	var since string
+	var open bool
 	cmd := &cobra.Command{
 		Use:   "copy LEDGER DESTINATION",
 		Short: "Back a ledger up, or move it to another store",
@@ -30,35 +29,36 @@ ledger, which is brought up to date with the rows and erasures since. After an
 interruption, run it again. The copy is read-only until "promote".`,
 		Example: `  ledgerctl copy L /mnt/backup/L
   ledgerctl copy L postgres://owner@db.example.com/audit --key L.pub`,
-		Args: cobra.ExactArgs(2),
+		Args: positional("LEDGER", "DESTINATION"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options, err := flags.optionsSince()
+			t, err := trustSince(cmd, since)
 			if err != nil {
 				return err
 			}
-			if _, err := os.Stat(filepath.Join(args[1], "readonly.json")); err != nil {
-				if err := checkEmpty(args[1]); err != nil {
+			if !ledgerdir.IsCopy(args[1]) {
+				if err := ledgerdir.CheckVacant(args[1]); err != nil {
 					return err
 				}
 			}
-			return with(cmd, args[0], openSource, func(ctx context.Context, src ledger.Source) error {
+			openOriginal := func(cmd *cobra.Command, arg string) (ledger.Source, error) { return openSource(cmd, arg, false) }
+			return with(cmd, args[0], openOriginal, func(ctx context.Context, src ledger.Source) error {
 				dst, err := openStore(cmd, args[1])
 				if err != nil {
 					return err
 				}
 				bar := newProgressBar(cmd, "copying, then verifying")
-				verdict, err := ledger.Copy(ctx, dst, src, ledger.VerifyOptions{Options: options, Open: flags.open, Progress: bar.update}, ledgerOptions())
-				bar.finish()
-				if verdict, err = flags.explain(options, verdict, err); err == nil {
+				verdict, err := ledger.Copy(ctx, dst, src, ledger.VerifyOptions{Options: t.Options, Open: open, Progress: bar.update}, ledgerOptions())
+				if bar.finish(); err == nil {
 					notef(cmd, "Copied %s to %s, which is read-only until `ledgerctl promote`.", src, dst)
 				}
-				return reportVerdict(cmd, "the copy", verdict, err)
+				return reportVerdict(cmd, "the copy", t, export.Verdict{Verdict: verdict}, err)
 			})
 		},
 	}
-	flags.register(cmd)
-	cmd.Flags().StringVar(&flags.since, "since", "", "a checkpoint `file` kept elsewhere, which the copy must extend")
-	cmd.Flags().BoolVar(&flags.open, "open", false, "also decrypt every payload of the copy; needs the keystore")
+	addTrustFlags(cmd)
+	addSelfFlag(cmd)
+	addSinceFlag(cmd, &since, "which the copy must extend")
+	cmd.Flags().BoolVar(&open, "open", false, "also decrypt every payload of the copy; needs the keystore")
 	return cmd
 }
 
@@ -71,15 +71,15 @@ func newPromoteCommand() *cobra.Command {
 		Long: `Make a copy or a restore the ledger that is written to. Stop the original's
 writers first, for good: two writers under one origin are a fork.
 
---since is the original's latest checkpoint, from outside the copy, or a proof or
-receipt that holds it. If the copy lacks some of those rows, it can go on only
-under a new --origin, and verifiers must be given its key under that name.`,
+--since is the original's latest checkpoint, from outside the copy, or a proof,
+receipt or bundle that holds it. If the copy lacks some of those rows, it can go
+on only under a new --origin, and verifiers must be given its key under that name.`,
 		Example: `  ledgerctl checkpoint L --out last.checkpoint
   ledgerctl promote /mnt/backup/L --since last.checkpoint
   ledgerctl promote /mnt/backup/L --since erasure.receipt --origin example.com/agents-2`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			note, err := readCheckpoint(since)
+			note, err := readCheckpoint(cmd, since)
 			if err != nil {
 				return err
 			}
@@ -99,10 +99,10 @@ under a new --origin, and verifiers must be given its key under that name.`,
 			})
 		},
 	}
-	cmd.Flags().StringVar(&since, "since", "", "the original's latest checkpoint, or a proof or receipt (a `file`; required)")
+	addSinceFlag(cmd, &since, "which is the original's latest")
 	cmd.Flags().StringVar(&origin, "origin", "", "the `name` to go on under, if the copy is behind")
 	why.register(cmd, "restored-behind")
-	_ = cmd.MarkFlagRequired("since") // the flag exists
+	requireFlag(cmd, "since")
 	return cmd
 }
 

@@ -15,8 +15,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 )
 
-func init() { register("", newDemoCommand) }
-
 //go:embed demo/calls.jsonl
 var demoCalls []byte
 
@@ -75,7 +73,7 @@ printing each command. It ends with a caught tampering and a caught divergence.
 Its keys stay in that directory, which is left for you to explore.`,
 		Example: `  ledgerctl demo
   ledgerctl demo playground`,
-		Args: cobra.MaximumNArgs(1),
+		Args: positional("[DIR]"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir, err := enterDemoDir(args)
 			if err != nil {
@@ -108,7 +106,7 @@ func enterDemoDir(args []string) (dir string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return dir, errors.Join(os.Chdir(dir), os.Setenv("LEDGERCTL_HOME", filepath.Join(dir, "home")), os.Unsetenv("LEDGERCTL_KEYSTORE"))
+	return dir, errors.Join(os.Chdir(dir), os.Setenv("LEDGERCTL_HOME", filepath.Join(dir, "home")), os.Unsetenv("LEDGERCTL_KEYSTORE"), os.Unsetenv("LEDGERCTL_KEY"))
 }
 
 func (s *demoStep) run(cmd *cobra.Command) error {
@@ -118,11 +116,7 @@ func (s *demoStep) run(cmd *cobra.Command) error {
 		}
 	}
 	var output strings.Builder
-	root := newRootCommand()
-	root.SetArgs(strings.Fields(s.Command))
-	root.SetOut(&output)
-	root.SetErr(&output)
-	exit := execute(cmd.Context(), root)
+	exit := execute(cmd.Context(), strings.Fields(s.Command), &output, &output)
 	s.Command, s.Output = "ledgerctl "+s.Command, output.String()
 	if out := cmd.OutOrStdout(); !wantJSON(cmd) {
 		if s.heading != "" {

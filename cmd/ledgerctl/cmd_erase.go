@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -15,25 +14,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
-
-func init() { register(groupPrivacy, newEraseCommand, newExpireCommand, newFindCommand) }
-
-// scopeFlags name a subject, a session or a whole tenant.
-type scopeFlags struct{ ledger.Scope }
-
-func (s *scopeFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&s.Subject, "subject", "", "this person, as their calls name them")
-	cmd.Flags().StringVar(&s.Session, "session", "", "this session")
-	cmd.Flags().StringVar(&s.Tenant, "tenant", "", "their tenant (default: the default tenant); alone, the whole tenant")
-	cmd.MarkFlagsMutuallyExclusive("subject", "session")
-}
-
-func (s *scopeFlags) scope() (ledger.Scope, error) {
-	if s.Scope == (ledger.Scope{}) {
-		return s.Scope, fault.Refused("give --subject, --session or --tenant")
-	}
-	return s.Scope, nil
-}
 
 const backupsNote = "Backups made before now stay readable until they are destroyed, or the receipt is reapplied to them."
 
@@ -57,17 +37,21 @@ request, which "expire" completes once it is allowed.`,
 		Example: `  ledgerctl erase L --subject user-17 --reason "request 2291" --out receipt
   ledgerctl verify receipt --key L.pub
   ledgerctl erase RESTORED --reapply receipt`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			// A receipt that could not be saved should be noticed before the erasure.
+			if err := cmp.Or(refuseWith(cmd, "reapply", "subject", "session", "tenant", "dry-run"), out.check(cmd)); err != nil {
+				return err
+			}
 			if reapply != "" {
 				return reapplyReceipt(cmd, args[0], reapply, why.reason(), &out)
 			}
-			scope, err := target.scope()
+			scope, err := target.scope(cmd)
 			if err != nil {
 				return err
 			}
 			if why.Text == "" && !dryRun {
-				return fault.Refused("give a --reason")
+				return fault.Refused("say why with --reason")
 			}
 			return with(cmd, args[0], openWriter, func(ctx context.Context, w writer) error {
 				plan, err := w.PlanErasure(ctx, scope)
@@ -81,12 +65,7 @@ request, which "expire" completes once it is allowed.`,
 					return fault.Refused("nothing was erased; pass --yes to erase without being asked")
 				}
 				erasure, err := w.Erase(ctx, scope, why.reason())
-				if deferred, ok := errors.AsType[*ledger.DeferredError](err); ok && wantJSON(cmd) {
-					return errors.Join(err, report(cmd, struct {
-						failure
-						Deferred *ledger.DeferredError `json:"deferred"`
-					}{failure{Error: err.Error(), ExitCode: fault.ExitCode(err)}, deferred}, nil))
-				} else if err != nil {
+				if err != nil {
 					return err
 				}
 				return emitReceipt(cmd, erasure, &out)
@@ -99,9 +78,6 @@ request, which "expire" completes once it is allowed.`,
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would go")
 	cmd.Flags().StringVar(&reapply, "reapply", "", "repeat the erasure of this `receipt` in a restored copy")
-	for _, other := range []string{"subject", "session", "tenant", "dry-run"} {
-		cmd.MarkFlagsMutuallyExclusive("reapply", other)
-	}
 	return cmd
 }
 
@@ -173,7 +149,7 @@ func reapplyReceipt(cmd *cobra.Command, arg, path string, why ledger.Reason, out
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		} else if erasure == nil {
-			return report(cmd, ledger.Erasure{Rows: []int64{}}, func(w io.Writer) { fmt.Fprintln(w, "This ledger holds nothing that the receipt erases.") })
+			return report(cmd, ledger.Erasure{}, func(w io.Writer) { fmt.Fprintln(w, "This ledger holds nothing that the receipt erases.") })
 		}
 		return emitReceipt(cmd, erasure, out)
 	})
@@ -188,7 +164,7 @@ func newExpireCommand() *cobra.Command {
 no hold, and complete each deferred erasure that is now allowed. Run it daily.
 "prove LEDGER SEQ" prints the receipt of an erasure row.`,
 		Example: "  ledgerctl expire L",
-		Args:    cobra.ExactArgs(1),
+		Args:    positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return with(cmd, args[0], openWriter, func(ctx context.Context, w writer) error {
 				done, err := w.Expire(ctx, why.reason())
@@ -197,20 +173,20 @@ no hold, and complete each deferred erasure that is now allowed. Run it daily.
 				}
 				result := struct {
 					Erasures []*ledger.Erasure `json:"erasures"`
-				}{append([]*ledger.Erasure{}, done...)}
-				return errors.Join(err, report(cmd, result, func(w io.Writer) {
+				}{done}
+				return conclude(cmd, err, result, func(w io.Writer) {
 					for _, erasure := range done {
 						fmt.Fprintln(w, describeErasure(erasure))
 					}
 					if len(done) == 0 {
 						fmt.Fprintln(w, "Nothing is due.")
 					}
-				}))
+				})
 			})
 		},
 	}
-	why.register(cmd, "")
-	_ = cmd.Flags().MarkHidden("reason-code") // each erasure has its own
+	why.registerText(cmd) // each erasure has its own code
+	why.registerActor(cmd)
 	return cmd
 }
 
@@ -224,7 +200,7 @@ func newFindCommand() *cobra.Command {
 escaped, streamed in pieces, or scrubbed to a token. The search is recorded as
 a row; the text is not.`,
 		Example: `  ledgerctl find L someone@example.com --tenant acme --reason "request 2291"`,
-		Args:    cobra.ExactArgs(2),
+		Args:    positional("LEDGER", "TEXT"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return with(cmd, args[0], openWriter, func(ctx context.Context, w writer) error {
 				found, err := w.Find(ctx, tenant, args[1], why.reason())
@@ -239,7 +215,7 @@ a row; the text is not.`,
 						}
 						fmt.Fprintf(w, "%s\trows %s\n", mention.Session, spansText(rows))
 					}
-					fmt.Fprintf(w, "Found in %s of tenant %s. The search is row %d.\n", plural(int64(len(found.Mentions)), "session"), cmp.Or(tenant, ledger.DefaultTenant), found.Row)
+					fmt.Fprintf(w, "Found in %s of tenant %s. The search is row %d.\n", plural(len(found.Mentions), "session"), tenant, found.Row)
 					if found.Restricted > 0 {
 						fmt.Fprintf(w, "Not searched: %s.\n", plural(found.Restricted, "restricted payload"))
 					}
@@ -248,6 +224,6 @@ a row; the text is not.`,
 		},
 	}
 	why.register(cmd, "search")
-	cmd.Flags().StringVar(&tenant, "tenant", "", "the tenant to search (default: the default tenant)")
+	cmd.Flags().StringVar(&tenant, "tenant", ledger.DefaultTenant, "the tenant to search")
 	return cmd
 }

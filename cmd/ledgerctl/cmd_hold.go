@@ -1,12 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"slices"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,10 +12,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
-
-func init() {
-	register(groupPrivacy, newHoldCommand, newRestrictCommand, newReleaseCommand, newRetentionCommand, newPolicyCommand, newControlsCommand)
-}
 
 // administer runs a change that appends one row, and reports that row.
 func administer(cmd *cobra.Command, arg string, change func(context.Context, writer) (*chain.Entry, error)) error {
@@ -65,9 +58,9 @@ func describeControl(r *chain.Row) string {
 func newControlCommand(cmd *cobra.Command, code string, place func(writer, context.Context, ledger.Scope, ledger.Reason) (*chain.Entry, error)) *cobra.Command {
 	var target scopeFlags
 	var why reasonFlags
-	cmd.Args = cobra.ExactArgs(1)
+	cmd.Args = positional("LEDGER")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		scope, err := target.scope()
+		scope, err := target.scope(cmd)
 		if err != nil {
 			return err
 		}
@@ -75,7 +68,7 @@ func newControlCommand(cmd *cobra.Command, code string, place func(writer, conte
 	}
 	target.register(cmd)
 	why.register(cmd, code)
-	_ = cmd.MarkFlagRequired("reason") // the flag exists
+	requireFlag(cmd, "reason")
 	return cmd
 }
 
@@ -105,7 +98,7 @@ func newReleaseCommand() *cobra.Command {
 		Short:   "End a hold or a restriction",
 		Long:    `End the hold or restriction of row SEQ. "controls" lists those in force.`,
 		Example: `  ledgerctl release L 57 --reason "case 88 closed"`,
-		Args:    cobra.ExactArgs(2),
+		Args:    positional("LEDGER", "SEQ"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			seq, err := parseSeq(args[1])
 			if err != nil {
@@ -115,7 +108,7 @@ func newReleaseCommand() *cobra.Command {
 		},
 	}
 	why.register(cmd, "released")
-	_ = cmd.MarkFlagRequired("reason") // the flag exists
+	requireFlag(cmd, "reason")
 	return cmd
 }
 
@@ -124,37 +117,38 @@ func newRetentionCommand() *cobra.Command {
 	var tenant string
 	var given ledger.Retention
 	cmd := &cobra.Command{
-		Use:   "retention LEDGER [--floor DAYS] [--ceiling DAYS]",
+		Use:   "retention LEDGER [--floor-days DAYS] [--ceiling-days DAYS]",
 		Short: "Set how long a tenant's payloads must and may be kept",
 		Long: `Set a tenant's retention, in days from each call's own time. Nothing younger than
 the floor can be erased, and "expire" erases what is older than the ceiling.
 A bound that is not given stays as it is, and 0 removes one.`,
-		Example: "  ledgerctl retention L --tenant acme --floor 183 --ceiling 2192",
-		Args:    cobra.ExactArgs(1),
+		Example: "  ledgerctl retention L --tenant acme --floor-days 183 --ceiling-days 2192",
+		Args:    positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			tenant = cmp.Or(tenant, ledger.DefaultTenant)
-			rows, err := controlsOf(cmd, args[0], tenant)
-			if err != nil {
-				return err
-			}
-			if i := slices.IndexFunc(rows, func(r chain.Row) bool { return r.Kind == chain.KindRetention }); i >= 0 {
-				if !cmd.Flags().Changed("floor") {
-					given.FloorDays = rows[i].FloorDays
-				}
-				if !cmd.Flags().Changed("ceiling") {
-					given.CeilingDays = rows[i].CeilingDays
-				}
+			floor, ceiling := cmd.Flags().Changed("floor-days"), cmd.Flags().Changed("ceiling-days")
+			if !floor && !ceiling {
+				return fault.Refused("give --floor-days, --ceiling-days or both; `ledgerctl controls` shows what is in force")
 			}
 			return administer(cmd, args[0], func(ctx context.Context, w writer) (*chain.Entry, error) {
+				rows, err := w.InForce(ctx, tenant)
+				if err != nil {
+					return nil, err
+				}
+				for _, r := range rows {
+					if r.Kind == chain.KindRetention && !floor {
+						given.FloorDays = r.FloorDays
+					} else if r.Kind == chain.KindRetention && !ceiling {
+						given.CeilingDays = r.CeilingDays
+					}
+				}
 				return w.SetRetention(ctx, tenant, given, why.reason())
 			})
 		},
 	}
 	why.register(cmd, "retention-policy")
-	cmd.Flags().StringVar(&tenant, "tenant", "", "the tenant (default: the default tenant)")
-	cmd.Flags().Int64Var(&given.FloorDays, "floor", 0, "keep payloads at least this many `days`")
-	cmd.Flags().Int64Var(&given.CeilingDays, "ceiling", 0, "keep payloads at most this many `days`")
-	cmd.MarkFlagsOneRequired("floor", "ceiling")
+	cmd.Flags().StringVar(&tenant, "tenant", ledger.DefaultTenant, "whose payloads")
+	cmd.Flags().Int64Var(&given.FloorDays, "floor-days", 0, "keep payloads at least this many `days`")
+	cmd.Flags().Int64Var(&given.CeilingDays, "ceiling-days", 0, "keep payloads at most this many `days`")
 	return cmd
 }
 
@@ -167,11 +161,8 @@ func newPolicyCommand() *cobra.Command {
 		Long: `Record a new scrubbing level and redaction policy. Both replace the earlier ones,
 so give --policy again to keep it. What is stored already stays as it is.`,
 		Example: "  ledgerctl policy L --scrub pii --policy policy.yaml",
-		Args:    cobra.ExactArgs(1),
+		Args:    positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if why.Text != "" {
-				return fault.Refused("a policy row's payload is the policy: use --reason-code, or a comment in the file")
-			}
 			policy, err := readPolicy(path)
 			if err != nil {
 				return err
@@ -181,20 +172,12 @@ so give --policy again to keep it. What is stored already stays as it is.`,
 			})
 		},
 	}
-	why.register(cmd, "redaction-policy")
+	why.registerCode(cmd, "redaction-policy") // the row's payload is the policy, not a reason
+	why.registerActor(cmd)
 	choiceFlag(cmd, &level, "scrub", "", "what is removed before storage", chain.ScrubSecrets, chain.ScrubPII)
 	cmd.Flags().StringVar(&path, "policy", "", "a redaction policy `file`")
-	_, _ = cmd.MarkFlagRequired("scrub"), cmd.Flags().MarkHidden("reason") // the flags exist
+	requireFlag(cmd, "scrub")
 	return cmd
-}
-
-// controlsOf lists what is in force for one tenant, or for all.
-func controlsOf(cmd *cobra.Command, arg, tenant string) (rows []chain.Row, err error) {
-	err = with(cmd, arg, openViewer, func(ctx context.Context, v viewer) (err error) {
-		rows, err = v.InForce(ctx, tenant)
-		return err
-	})
-	return append([]chain.Row{}, rows...), err
 }
 
 func newControlsCommand() *cobra.Command {
@@ -203,23 +186,20 @@ func newControlsCommand() *cobra.Command {
 		Use:     "controls LEDGER",
 		Short:   "List the holds, restrictions, retention and deferred erasures in force",
 		Example: "  ledgerctl controls L --tenant acme",
-		Args:    cobra.ExactArgs(1),
+		Args:    positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			rows, err := controlsOf(cmd, args[0], tenant)
-			if err != nil {
-				return err
-			}
-			return report(cmd, rows, func(w io.Writer) {
-				if len(rows) == 0 {
-					fmt.Fprintln(w, "Nothing is in force.")
-					return
+			return with(cmd, args[0], openViewer, func(ctx context.Context, v viewer) (err error) {
+				var result struct {
+					Controls []chain.Row `json:"controls"`
 				}
-				table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-				fmt.Fprintln(table, "SEQ\tSINCE\tACTOR\tWHAT")
-				for _, r := range rows {
-					fmt.Fprintf(table, "%d\t%s\t%s\t%s\n", r.Seq, r.RecordedAt.Format(time.DateTime), r.Actor, describeControl(&r))
+				if result.Controls, err = v.InForce(ctx, tenant); err != nil {
+					return err
 				}
-				_ = table.Flush() // into memory
+				return report(cmd, result, func(w io.Writer) {
+					printTable(w, result.Controls, "Nothing is in force.", []string{"SEQ", "SINCE", "ACTOR", "WHAT"}, func(r chain.Row) []string {
+						return []string{fmt.Sprint(r.Seq), r.RecordedAt.Format(time.DateTime), r.Actor, describeControl(&r)}
+					})
+				})
 			})
 		},
 	}

@@ -18,8 +18,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/textfile"
 )
 
-func init() { register(groupRecord, newImportCommand) }
-
 func newImportCommand() *cobra.Command {
 	var options capture.ImportOptions
 	var mapFile string
@@ -49,7 +47,7 @@ A mapping is YAML that pairs a call's fields with the log's columns:
 		Example: `  ledgerctl import L tests/cassettes/*.yaml
   ledgerctl import L --tenant acme --subject user-17 chat.har
   ledgerctl import L --map map.yaml --dry-run usage.csv`,
-		Args: cobra.MinimumNArgs(2),
+		Args: positional("LEDGER", "FILE..."),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			paths := expandPatterns(args[1:])
 			if options.Session != "" && len(paths) > 1 {
@@ -64,7 +62,7 @@ A mapping is YAML that pairs a call's fields with the log's columns:
 					return err
 				}
 			}
-			return with(cmd, args[0], openImportTarget, func(_ context.Context, target importTarget) error {
+			return with(cmd, args[0], openWriter, func(_ context.Context, target writer) error {
 				return importFiles(cmd, target, paths, options)
 			})
 		},
@@ -90,39 +88,12 @@ func expandPatterns(args []string) (paths []string) {
 	return paths
 }
 
-type importTarget interface {
-	capture.ImportTarget
-	io.Closer
-}
-
-// serverTarget joins the two halves of a server's client.
-type serverTarget struct {
-	writer
-	viewer
-}
-
-func (s serverTarget) Close() error { return errors.Join(s.writer.Close(), s.viewer.Close()) }
-
-func openImportTarget(cmd *cobra.Command, arg string) (importTarget, error) {
-	w, err := openWriter(cmd, arg)
-	if err != nil {
-		return nil, err
-	} else if whole, ok := w.(importTarget); ok {
-		return whole, nil
-	}
-	v, err := openViewer(cmd, arg)
-	if err != nil {
-		return nil, errors.Join(err, w.Close())
-	}
-	return serverTarget{w, v}, nil
-}
-
 type importReport struct {
-	DryRun     bool                `json:"dryRun,omitempty"`
+	DryRun     bool                `json:"dryRun"`
 	Added      int64               `json:"added"`
 	Duplicates int64               `json:"duplicates"`
 	Files      []*capture.Imported `json:"files"`
-	Failed     []importFailure     `json:"failed,omitempty"`
+	Failures   []importFailure     `json:"failures"`
 }
 
 type importFailure struct {
@@ -130,19 +101,19 @@ type importFailure struct {
 	Error string `json:"error"`
 }
 
-func importFiles(cmd *cobra.Command, target importTarget, paths []string, options capture.ImportOptions) error {
-	result := importReport{DryRun: options.DryRun, Files: []*capture.Imported{}}
+func importFiles(cmd *cobra.Command, target writer, paths []string, options capture.ImportOptions) error {
+	result := importReport{DryRun: options.DryRun}
 	var failure error
 	for _, path := range paths {
 		done, err := importFile(cmd, target, path, options)
 		if err != nil {
-			result.Failed = append(result.Failed, importFailure{path, err.Error()})
+			result.Failures = append(result.Failures, importFailure{path, err.Error()})
 			if !errors.Is(err, fault.ErrRefused) || len(paths) == 1 {
 				failure = err
 				break
 			}
 			notef(cmd, "ledgerctl: %v", err)
-			failure = fault.Refused("refused %d of %d files, and stored nothing of those", len(result.Failed), len(paths))
+			failure = fault.Refused("refused %d of %d files, and stored nothing of those", len(result.Failures), len(paths))
 			continue
 		}
 		result.Files = append(result.Files, done)
@@ -154,27 +125,19 @@ func importFiles(cmd *cobra.Command, target importTarget, paths []string, option
 			notef(cmd, "%s: %s", term.Line(path), note)
 		}
 	}
-	err := report(cmd, result, func(w io.Writer) {
+	return conclude(cmd, failure, result, func(w io.Writer) {
 		if len(paths) > 1 {
-			fmt.Fprintf(w, "%s: %s.\n", plural(int64(len(result.Files)), "file"), importCounts(result.Added, result.Duplicates, options.DryRun))
+			fmt.Fprintf(w, "%s: %s.\n", plural(len(result.Files), "file"), importCounts(result.Added, result.Duplicates, options.DryRun))
 		}
 	})
-	return errors.Join(failure, err)
 }
 
-func importFile(cmd *cobra.Command, target importTarget, path string, options capture.ImportOptions) (*capture.Imported, error) {
-	file := cmd.InOrStdin()
-	if path != "-" {
-		f, err := os.Open(path)
-		if err != nil {
-			return nil, fault.Refused("%w", err)
-		}
-		defer f.Close()
-		if info, err := f.Stat(); err == nil && info.IsDir() {
-			return nil, fault.Refused("%s is a directory; name its files, as in %s", path, filepath.Join(path, "*.yaml"))
-		}
-		file = f
+func importFile(cmd *cobra.Command, target writer, path string, options capture.ImportOptions) (*capture.Imported, error) {
+	_, file, err := openInput(cmd, path)
+	if err != nil {
+		return nil, err
 	}
+	defer file.Close()
 	bar := newProgressBar(cmd, "importing")
 	defer bar.finish()
 	options.Progress = bar.update

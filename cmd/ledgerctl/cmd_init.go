@@ -5,36 +5,19 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/home"
 	"github.com/ledgerctl/ledgerctl/internal/keystores"
-	"github.com/ledgerctl/ledgerctl/internal/textfile"
+	"github.com/ledgerctl/ledgerctl/internal/ledgerdir"
 	"github.com/ledgerctl/ledgerctl/internal/vfs"
 	"github.com/ledgerctl/ledgerctl/ledger"
-	"github.com/ledgerctl/ledgerctl/redact"
 )
-
-func init() { register(groupRecord, newInitCommand) }
-
-const maxPolicySize = 16 << 20
-
-func readPolicy(path string) ([]byte, error) {
-	if path == "" {
-		return nil, nil
-	}
-	policy, err := textfile.Read(path, maxPolicySize)
-	if err == nil {
-		_, err = redact.ParsePolicy(path, policy)
-	}
-	return policy, err
-}
 
 func newInitCommand() *cobra.Command {
 	var settings ledger.Settings
@@ -47,15 +30,15 @@ default it is a new file in $LEDGERCTL_HOME, or the user's config directory.
 Back that file up, because sealed payloads cannot be read without it.
 
 Save the public key now, and give it to whoever will verify.`,
-		Example: `  ledgerctl init L && ledgerctl key L > L.pub
+		Example: `  ledgerctl init L && ledgerctl key L --out L.pub
   ledgerctl init L --origin example.com/agents --scrub pii
   ledgerctl init L --keystore 'vault://transit/sign?wrap=wrap' --sign commit`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if settings.Policy, err = readPolicy(policy); err != nil {
 				return err
 			}
-			if err := checkEmpty(args[0]); err != nil {
+			if err := ledgerdir.CheckVacant(args[0]); err != nil {
 				return err
 			}
 			options := ledgerOptions()
@@ -63,10 +46,7 @@ Save the public key now, and give it to whoever will verify.`,
 				if advice := keystores.Advice(keystore); advice != "" && settings.Sign == chain.SignRow {
 					notef(cmd, "%s", advice)
 				}
-				if err := checkOutside(keystore, args[0]); err != nil {
-					return err
-				}
-				if options.KeyStore, err = keystores.Open(cmd.Context(), keystore, true); err != nil {
+				if options.KeyStore, err = openNewKeyStore(cmd, keystore, args[0]); err != nil {
 					return err
 				}
 				defer func() { err = cmp.Or(err, keystores.Close(options.KeyStore)) }()
@@ -90,31 +70,13 @@ Save the public key now, and give it to whoever will verify.`,
 	return cmd
 }
 
-// checkEmpty keeps a ledger's files from landing among others.
-func checkEmpty(path string) error {
-	entries, _ := os.ReadDir(path) // any failure comes up again in creating
-	has := func(names ...string) func(os.DirEntry) bool {
-		return func(e os.DirEntry) bool { return slices.Contains(names, e.Name()) }
-	}
-	if slices.ContainsFunc(entries, has("checkpoint")) {
-		return fault.Refused("%s already holds a ledger", path)
-	}
-	// These are a file system's own, or left by an init that failed.
-	leftovers := has("lost+found", ".DS_Store", "lock", "rows", "payloads", "keyring", "intents", "cache", "aside", ".gitignore", ".gitattributes")
-	unfinished := func(e os.DirEntry) bool { return strings.HasSuffix(e.Name(), vfs.TempSuffix) }
-	if entries = slices.DeleteFunc(slices.DeleteFunc(entries, leftovers), unfinished); len(entries) > 0 {
-		return fault.Refused("%s is not empty (it has %s): a ledger needs a directory of its own", path, entries[0].Name())
-	}
-	return nil
-}
-
-// checkOutside refuses a private key file inside the ledger, which is copied
+// openNewKeyStore refuses a private key file inside the ledger, which is copied
 // and handed to auditors.
-func checkOutside(keystore, dir string) error {
-	if path, isFile := strings.CutPrefix(keystore, "file:"); isFile && vfs.Inside(dir, path) {
-		return fault.Refused("the private key must not be kept inside the ledger")
+func openNewKeyStore(cmd *cobra.Command, uri, dir string) (attest.KeyStore, error) {
+	if path, isFile := strings.CutPrefix(uri, "file:"); isFile && vfs.Inside(dir, path) {
+		return nil, fault.Refused("the private key must not be kept inside the ledger")
 	}
-	return nil
+	return keystores.Open(cmd.Context(), uri, true)
 }
 
 func reportCreated(ctx context.Context, cmd *cobra.Command, l *ledger.Ledger) error {

@@ -5,19 +5,16 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
-	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fixture"
-	"github.com/ledgerctl/ledgerctl/internal/term"
+	"github.com/ledgerctl/ledgerctl/ledger"
 )
-
-func init() { register(groupRead, newCatCommand, newListCommand) }
 
 func newCatCommand() *cobra.Command {
 	var out outFlag
@@ -28,13 +25,18 @@ func newCatCommand() *cobra.Command {
 		Long:  "Print the entries in order, one line of canonical JSON each. It verifies nothing.",
 		Example: `  ledgerctl cat L --out rows.jsonl
   ledgerctl cat L --tenant acme | jq .row.model`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			filter, err := selection.filter()
+			if err != nil {
+				return err
+			}
 			return out.write(cmd, func(w io.Writer) error {
-				return eachRow(cmd, args[0], &selection, 0, func(e *chain.Entry) error {
+				_, err := eachRow(cmd, args[0], filter, 0, func(e *chain.Entry) error {
 					_, err := fmt.Fprintf(w, "%s\n", e.Line)
 					return err
 				})
+				return err
 			})
 		},
 	}
@@ -43,13 +45,13 @@ func newCatCommand() *cobra.Command {
 	return cmd
 }
 
-func eachRow(cmd *cobra.Command, arg string, selection *filterFlags, limit int, visit func(*chain.Entry) error) error {
-	filter, err := selection.filter()
-	if err != nil {
-		return err
-	}
+// eachRow visits and counts the rows of a ledger, or of a fixture's ledgers. A
+// limit of 0 is none.
+func eachRow(cmd *cobra.Command, arg string, filter ledger.Filter, limit int, visit func(*chain.Entry) error) (seen int, err error) {
 	paths, err := fixture.Expand(arg)
-	seen := 0
+	if filter.Reverse {
+		slices.Reverse(paths)
+	}
 	for _, path := range paths {
 		if err != nil || seen == limit && limit > 0 {
 			break
@@ -66,10 +68,11 @@ func eachRow(cmd *cobra.Command, arg string, selection *filterFlags, limit int, 
 			return nil
 		})
 	}
-	return err
+	return seen, err
 }
 
 func newListCommand() *cobra.Command {
+	var out outFlag
 	var selection filterFlags
 	var limit uint
 	cmd := &cobra.Command{
@@ -79,30 +82,28 @@ func newListCommand() *cobra.Command {
 		Example: `  ledgerctl list L --tenant acme --outcome error
   ledgerctl list L --from 2026-03-01 --to 2026-03-31 --model gpt-4o
   ledgerctl list L --reverse --limit 20`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if wantJSON(cmd) {
-				return new(outFlag).write(cmd, func(w io.Writer) error {
-					return eachRow(cmd, args[0], &selection, int(limit), func(e *chain.Entry) error { return writeJSON(w, e.Row) })
-				})
-			}
-			table, rows := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0), 0
-			err := eachRow(cmd, args[0], &selection, int(limit), func(e *chain.Entry) error {
-				if rows++; rows == 1 {
-					fmt.Fprintln(table, "SEQ\tTIME\tKIND\tTENANT\tSESSION\tWHAT\tOUTCOME\tIN\tOUT\tMS")
-				}
-				_, err := fmt.Fprintln(table, strings.Join(listCells(&e.Row), "\t"))
-				if rows%10000 == 0 { // a table holds its rows until it is flushed
-					err = table.Flush()
-				}
+			filter, err := selection.filter()
+			if err != nil {
 				return err
-			})
-			if rows == 0 && err == nil {
-				notef(cmd, "No rows match.")
 			}
-			return cmp.Or(table.Flush(), err)
+			return out.write(cmd, func(w io.Writer) error {
+				t := newTable(w, "SEQ", "TIME", "KIND", "TENANT", "SESSION", "WHAT", "OUTCOME", "IN", "OUT", "MS")
+				seen, err := eachRow(cmd, args[0], filter, int(limit), func(e *chain.Entry) error {
+					if wantJSON(cmd) {
+						return writeJSON(w, e.Row)
+					}
+					return t.add(listCells(&e.Row)...)
+				})
+				if seen == 0 && err == nil {
+					notef(cmd, "No rows match.")
+				}
+				return cmp.Or(err, t.out.Flush())
+			})
 		},
 	}
+	out.register(cmd)
 	selection.register(cmd)
 	cmd.Flags().BoolVar(&selection.Reverse, "reverse", false, "newest first")
 	cmd.Flags().UintVar(&limit, "limit", 0, "at most this many rows")
@@ -117,12 +118,8 @@ func listCells(r *chain.Row) []string {
 	if r.LatencyMs != nil {
 		latency = strconv.FormatInt(*r.LatencyMs, 10)
 	}
-	cells := []string{
+	return []string{
 		strconv.FormatInt(r.Seq, 10), r.Time().Format(time.DateTime), string(r.Kind), r.TenantID, r.SessionID,
 		cmp.Or(r.Model, r.Event, r.ReasonCode, r.Origin), r.Outcome, in, out, latency,
 	}
-	for i, cell := range cells {
-		cells[i] = cmp.Or(term.Line(cell), "-")
-	}
-	return cells
 }

@@ -16,10 +16,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() { register(groupVerify, newMonitorCommand) }
-
 type monitorFlags struct {
-	trustFlags
 	state string
 	every time.Duration
 	once  bool
@@ -39,48 +36,44 @@ FILE.conflict, and exits 1. If the ledger cannot be reached it says so and
 tries again; with --once it exits 3. The trust is read again for every pass.`,
 		Example: `  ledgerctl monitor L --key L.pub --state L.checkpoint
   ledgerctl monitor L --trust L.trust --state L.checkpoint --once`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			switch {
-			case flags.state == "":
-				return fault.Refused("--state must name the file that keeps the last good checkpoint; it is created if missing")
-			case flags.self:
-				return fault.Refused("a monitor needs --key or --trust: under --self, anyone could add a key")
-			case flags.every <= 0:
+			if flags.every <= 0 {
 				return fault.Refused("--every must be a length of time such as 30s or 5m")
 			}
 			watcher := &monitor.Watcher{
 				State:     flags.state,
 				Snapshots: archive.IsURL(args[0]),
-				Open:      func(context.Context) (*ledger.Reader, error) { return openReader(cmd, args[0]) },
+				Open:      func(context.Context) (*ledger.Reader, error) { return openUnchecked(cmd, args[0]) },
 			}
 			return cmp.Or(flags.follow(cmd, watcher), watcher.Close())
 		},
 	}
-	flags.register(cmd)
-	_ = cmd.Flags().MarkHidden("self") // the flag exists
-	cmd.Flags().StringVar(&flags.state, "state", "", "the `file` that keeps the last good checkpoint")
+	addTrustFlags(cmd) // but not --self, under which anyone could add a key
+	cmd.Flags().StringVar(&flags.state, "state", "", "the `file` that keeps the last good checkpoint; it is created if missing")
+	requireFlag(cmd, "state")
 	cmd.Flags().DurationVar(&flags.every, "every", 30*time.Second, "the pause between passes")
 	cmd.Flags().BoolVar(&flags.once, "once", false, "make one pass and exit, as from cron")
 	return cmd
 }
 
-func (f *monitorFlags) follow(cmd *cobra.Command, watcher *monitor.Watcher) (err error) {
+func (f *monitorFlags) follow(cmd *cobra.Command, watcher *monitor.Watcher) error {
 	ctx := cmd.Context()
 	for quiet := false; ; {
-		if watcher.Options, err = f.options(); err != nil {
+		t, err := trustOf(cmd)
+		if err != nil {
 			return err
-		} else if len(watcher.Options.Trust.Keys) == 0 {
+		} else if len(t.Trust.Keys) == 0 {
 			return fault.Refused("no trusted key: pass --key with the public key that the ledger's owner gave you, or --trust")
 		}
+		watcher.Options = t.Options
 		pass, err := watcher.Pass(ctx)
-		failed := errors.Is(err, fault.ErrEvidence)
-		if failed || err == nil && (!quiet || pass.NewRows > 0) {
-			if printErr := report(cmd, pass, func(w io.Writer) { printPass(w, pass) }); printErr != nil {
-				return cmp.Or(err, printErr)
+		if errors.Is(err, fault.ErrEvidence) || err == nil && (!quiet || pass.NewRows > 0) {
+			if err := conclude(cmd, err, pass, func(w io.Writer) { printPass(w, pass) }); err != nil {
+				return err
 			}
 		}
-		if f.once || failed || errors.Is(err, fault.ErrRefused) {
+		if f.once || errors.Is(err, fault.ErrRefused) {
 			return err
 		}
 		if quiet = err == nil; err != nil && ctx.Err() == nil {

@@ -8,8 +8,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 )
 
-func init() { register(groupVerify, newProveCommand) }
-
 func newProveCommand() *cobra.Command {
 	var out outFlag
 	var tenant, session string
@@ -23,10 +21,13 @@ A session's proof holds all its rows and their signed count, so making one
 needs the keystore.`,
 		Example: `  ledgerctl prove L 42 --out row.proof && ledgerctl verify row.proof --key L.pub
   ledgerctl prove L --tenant acme --session s1 --out session.proof`,
-		Args: cobra.RangeArgs(1, 2),
+		Args: positional("LEDGER", "[SEQ]"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if (len(args) == 2) == (session != "") {
 				return fault.Refused("give either a row's number or --session")
+			}
+			if tenant != "" && session == "" {
+				return fault.Refused("--tenant goes with --session: rows are numbered across the whole ledger")
 			}
 			return with(cmd, args[0], openViewer, func(ctx context.Context, v viewer) (err error) {
 				var proof []byte
@@ -47,6 +48,6 @@ needs the keystore.`,
 	}
 	out.register(cmd)
 	cmd.Flags().StringVar(&session, "session", "", "prove this whole session")
-	cmd.Flags().StringVar(&tenant, "tenant", "", "the session's tenant (default: the default tenant)")
+	cmd.Flags().StringVar(&tenant, "tenant", "", "the session's tenant (default \"default\")")
 	return cmd
 }

@@ -3,21 +3,15 @@ package main
 import (
 	"context"
 	"io"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/runlog"
 )
-
-func init() { register(groupRead, newReadbackCommand) }
 
 func newReadbackCommand() *cobra.Command {
 	var out outFlag
 	var tenant, session, format string
-	formats := []string{"text", "markdown", "json", "platonic"}
 	cmd := &cobra.Command{
 		Use:   "readback LEDGER --session S",
 		Short: "Print the transcript of an agent run",
@@ -31,19 +25,10 @@ one that is erased or restricted with 2. Signatures are checked by verify.
 		Example: `  ledgerctl readback L --session run-7
   ledgerctl readback L --session run-7 --format markdown --out run-7.md
   ledgerctl readback L --session run-7 --format platonic --out run-7.jsonl`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if wantJSON(cmd) {
-				if cmd.Flags().Changed("format") && format != "json" {
-					return fault.Refused("give either --json or --format %s", format)
-				}
-				format = "json"
-			}
-			if !slices.Contains(formats, format) {
-				return fault.Refused("--format is %q, but must be one of: %s", format, strings.Join(formats, ", "))
-			}
-			if session == "" {
-				return fault.Refused("name the run with --session; `ledgerctl replay LEDGER --json` lists the runs")
+			if err := refuseWith(cmd, "json", "format"); err != nil {
+				return err
 			}
 			return with(cmd, args[0], openViewer, func(ctx context.Context, v viewer) error {
 				run, err := runlog.Load(ctx, v, tenant, session)
@@ -55,12 +40,12 @@ one that is erased or restricted with 2. Signatures are checked by verify.
 					return err
 				}
 				return out.write(cmd, func(w io.Writer) (err error) {
-					switch format {
-					case "platonic":
+					switch {
+					case format == "platonic":
 						err = run.WriteFile(w)
-					case "json":
+					case wantJSON(cmd):
 						err = writeJSON(w, transcript)
-					case "markdown":
+					case format == "markdown":
 						_, err = io.WriteString(w, transcript.Markdown())
 					default:
 						_, err = io.WriteString(w, transcript.Text())
@@ -71,8 +56,9 @@ one that is erased or restricted with 2. Signatures are checked by verify.
 		},
 	}
 	out.register(cmd)
-	cmd.Flags().StringVar(&session, "session", "", "the run's id")
-	cmd.Flags().StringVar(&tenant, "tenant", "", "the run's tenant (default: the default tenant)")
-	choiceFlag(cmd, &format, "format", "text", "how to print the run", formats...)
+	cmd.Flags().StringVar(&session, "session", "", "the run's id, as \"list --kind event\" shows it")
+	cmd.Flags().StringVar(&tenant, "tenant", "", "the run's tenant (default \"default\")")
+	choiceFlag(cmd, &format, "format", "text", "how to print the run", "text", "markdown", "platonic")
+	requireFlag(cmd, "session")
 	return cmd
 }

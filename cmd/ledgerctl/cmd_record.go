@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,8 +19,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() { register(groupRecord, newRecordCommand) }
-
 type recordFlags struct {
 	childFlags
 	scrub, policy   string
@@ -37,7 +34,7 @@ type recorded struct {
 	Sessions []string         `json:"sessions"`
 	// Failed counts the calls that were refused or could not be recorded.
 	Failed       int64    `json:"failed"`
-	PersonalData []string `json:"personalData,omitempty"`
+	PersonalData []string `json:"personalData"`
 	Confinement  string   `json:"confinement"`
 	CommandExit  int      `json:"commandExitCode"`
 
@@ -69,12 +66,7 @@ be recorded (3).`,
 		Example: `  ledgerctl record testdata/llm -- pytest
   ledgerctl record testdata/llm --scrub pii -- npm test
   ledgerctl record L --tenant acme --upstream groq=https://api.groq.com/openai/v1 -- ./agent`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
-				return errors.New("give one LEDGER, then --, then the command to run")
-			}
-			return nil
-		},
+		Args: ledgerThenCommand,
 		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args[0], args[1:]) },
 	}
 	flags.register(cmd)
@@ -92,12 +84,12 @@ func (f *recordFlags) run(cmd *cobra.Command, arg string, command []string) erro
 		return err
 	}
 	policy, err := readPolicy(f.policy)
-	if err = cmp.Or(err, f.check(), checkChoice("scrub", cmp.Or(f.scrub, chain.ScrubSecrets), chain.ScrubSecrets, chain.ScrubPII)); err != nil {
+	if err = cmp.Or(err, f.check()); err != nil {
 		return err
 	}
 	// A signal is the command's to act on; what it leaves must still be saved.
 	cmd.SetContext(context.WithoutCancel(cmd.Context()))
-	result := &recorded{Outcomes: map[string]int64{}, Sessions: []string{}, seen: map[string]bool{}, Fixture: !isURL(arg) && !fixture.IsLedger(arg)}
+	result := &recorded{Outcomes: map[string]int64{}, seen: map[string]bool{}, Fixture: !isURL(arg) && !fixture.IsLedger(arg)}
 	runInto := func(ledgers recorder.Ledgers, session string) error {
 		engine := recorder.New(recorder.Config{
 			Ledgers: ledgers, Upstreams: upstreams, Tenant: f.tenant, Session: cmp.Or(f.session, session),
@@ -115,11 +107,8 @@ func (f *recordFlags) run(cmd *cobra.Command, arg string, command []string) erro
 	if err != nil {
 		return err
 	}
-	if err := result.print(cmd, arg); err != nil {
+	if err := result.conclude(cmd, nameOf(arg)); err != nil {
 		return err
-	}
-	if result.failure != nil {
-		return fmt.Errorf("%s not recorded; the first: %w", plural(result.Failed, "call"), result.failure)
 	}
 	return passOn(result.exit)
 }
@@ -174,16 +163,13 @@ func (r *recorded) addFailure(cmd *cobra.Command, err error) {
 	}
 }
 
-// print keeps stdout for the command, unless JSON was asked for.
-func (r *recorded) print(cmd *cobra.Command, arg string) error {
+// conclude keeps stdout for the command, unless JSON was asked for.
+func (r *recorded) conclude(cmd *cobra.Command, name string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	slices.Sort(r.Sessions)
 	r.Confinement, r.CommandExit = r.exit.Confinement, r.exit.Code
-	if isURL(arg) { // it may hold a password
-		arg = "the ledger"
-	}
-	summary := fmt.Sprintf("recorded %s in %s into %s", plural(r.Calls, "call"), plural(int64(len(r.Sessions)), "session"), arg)
+	summary := fmt.Sprintf("recorded %s in %s into %s", plural(r.Calls, "call"), plural(len(r.Sessions), "session"), name)
 	for _, outcome := range []string{chain.OutcomeError, chain.OutcomeCancelled, chain.OutcomeInterrupted} {
 		if n := r.Outcomes[outcome]; n > 0 {
 			summary += fmt.Sprintf("; %s: %d", outcome, n)
@@ -203,8 +189,9 @@ func (r *recorded) print(cmd *cobra.Command, arg string) error {
 		}
 		notef(cmd, "warning: personal data (%s) is stored in the clear; %s", strings.Join(r.PersonalData, ", "), remedy)
 	}
-	if wantJSON(cmd) {
-		return report(cmd, r, nil)
+	var failure error
+	if r.failure != nil {
+		failure = fmt.Errorf("%s not recorded; the first: %w", plural(r.Failed, "call"), r.failure)
 	}
-	return nil
+	return conclude(cmd, failure, r, noText)
 }

@@ -10,16 +10,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/fixture"
+	"github.com/ledgerctl/ledgerctl/internal/playback"
 	"github.com/ledgerctl/ledgerctl/internal/runlog"
 	"github.com/ledgerctl/ledgerctl/ledger"
 	"github.com/ledgerctl/ledgerctl/replay"
 )
 
-func init() { register(groupVerify, newReplayCommand) }
-
 type replayFlags struct {
-	trustFlags
 	filter  ledger.Filter
 	against string
 }
@@ -49,17 +49,19 @@ usage or no trusted key; 3 could not run.`,
   ledgerctl replay L --against M --key L.pub --key M.pub --session s1
   ledgerctl replay fixtures -- pytest`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-				if flags.against != "" {
-					return errors.New("give --against or a command, not both")
-				}
-				args = args[:dash]
+			switch dash := cmd.ArgsLenAtDash(); {
+			case dash < 0 && len(args) > 1:
+				return errors.New("put --against before another ledger, or -- before a command")
+			case dash < 0:
+				return positional("LEDGER")(cmd, args)
+			case flags.against != "":
+				return errors.New("give --against or a command, not both")
 			}
-			return cobra.ExactArgs(1)(cmd, args)
+			return ledgerThenCommand(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-				return serve.run(cmd, args[0], args[dash:], &flags.trustFlags, flags.filter)
+			if len(args) > 1 {
+				return serve.run(cmd, args[0], args[1:], playback.Selection{Tenant: flags.filter.Tenant, Session: flags.filter.Session})
 			}
 			if err := serve.checkUnused(cmd); err != nil {
 				return err
@@ -67,7 +69,8 @@ usage or no trusted key; 3 could not run.`,
 			return flags.run(cmd, args[0])
 		},
 	}
-	flags.register(cmd)
+	addTrustFlags(cmd)
+	addSelfFlag(cmd)
 	serve.register(cmd)
 	addIdentityFlag(cmd)
 	cmd.Flags().StringVar(&flags.against, "against", "", "compare with this other `ledger`")
@@ -78,13 +81,12 @@ usage or no trusted key; 3 could not run.`,
 
 // replayed is one recording, verified and re-fed.
 type replayed struct {
-	Verdict *chain.Verdict `json:"verdict,omitempty"`
-	// Unvouched means that no trusted key stood behind the verification.
-	Unvouched bool `json:"unvouched,omitempty"`
+	Name    string         `json:"ledger"`
+	Verdict *chain.Verdict `json:"verdict"`
+	Self    bool           `json:"self"` // no trusted key stood behind the verdict
 	*replay.Summary
 	Audit *runlog.Report `json:"audit"`
 
-	name   string
 	source replay.Source
 }
 
@@ -95,24 +97,42 @@ type replayReport struct {
 	Comparison *replay.Comparison `json:"comparison,omitempty"`
 }
 
+// fixtureReport is the result for a folder of ledgers.
+type fixtureReport struct {
+	OK       bool           `json:"ok"`
+	Calls    int64          `json:"calls"`
+	Events   int64          `json:"events"`
+	Digest   string         `json:"digest"`
+	Ledgers  []replayReport `json:"ledgers"`
+	Unpaired []string       `json:"unpaired"`
+}
+
 func (f *replayFlags) run(cmd *cobra.Command, arg string) error {
-	first, err := f.ledgersOf(arg)
+	pairs, unpaired, err := fixture.Pairs(arg, f.against, f.filter.Session)
 	if err != nil {
 		return err
 	}
-	second, err := f.ledgersOf(f.against)
-	if err != nil {
-		return err
-	} else if len(first) > 1 || len(second) > 1 {
-		return f.runFixture(cmd, arg, first, second)
+	result := fixtureReport{Unpaired: unpaired}
+	var failure error
+	var digests []string
+	for _, pair := range pairs {
+		r, err := f.replay(cmd, pair.Path, pair.Other)
+		if err != nil {
+			return err
+		}
+		result.Ledgers, digests, failure = append(result.Ledgers, r), append(digests, r.Digest), cmp.Or(failure, r.failure())
+		result.Calls, result.Events = result.Calls+r.Calls, result.Events+r.Events
 	}
-	r, err := f.replay(cmd, first[0], second[0])
-	if err != nil {
-		return err
-	} else if r.OK && r.Calls+r.Events == 0 && f.filter != (ledger.Filter{}) {
-		return fault.Refused("%s has no calls or events in that tenant or session", r.name)
+	if len(unpaired) > 0 {
+		failure = fault.Evidence("%s and %s do not hold the same sessions", arg, f.against)
+	} else if failure == nil && result.Calls+result.Events == 0 && f.filter != (ledger.Filter{}) {
+		return fault.Refused("%s has no calls or events in that tenant or session", nameOf(arg))
 	}
-	return cmp.Or(report(cmd, r, r.print), r.failure())
+	if !fixture.Is(arg) {
+		return conclude(cmd, failure, result.Ledgers[0], result.Ledgers[0].print)
+	}
+	result.OK, result.Digest = failure == nil, fixture.Digest(digests)
+	return conclude(cmd, failure, result, func(w io.Writer) { result.print(w, arg, f.against) })
 }
 
 // replay re-feeds one ledger and, unless other is empty, compares it with that.
@@ -135,11 +155,11 @@ func (f *replayFlags) replay(cmd *cobra.Command, arg, other string) (r replayRep
 
 func (r replayReport) failure() error {
 	if r.Comparison != nil && len(r.Comparison.Divergences) > 0 {
-		return fault.Evidence("%s and %s diverge", r.name, r.Other.name)
+		return fault.Evidence("%s and %s diverge", r.Name, r.Other.Name)
 	}
 	for _, recording := range []*replayed{r.replayed, r.Other} {
 		if recording != nil && len(recording.Audit.Violations) > 0 {
-			return fault.Evidence("%s breaks a rule: %v", recording.name, recording.Audit.Violations[0])
+			return fault.Evidence("%s breaks a rule: %v", recording.Name, recording.Audit.Violations[0])
 		}
 	}
 	return nil
@@ -147,23 +167,28 @@ func (r replayReport) failure() error {
 
 // withReplayed opens, verifies and re-feeds a recording, and keeps it open for use.
 func (f *replayFlags) withReplayed(cmd *cobra.Command, arg string, use func(*replayed) error) error {
-	r := &replayed{name: arg}
-	if isURL(arg) { // it may hold a password
-		r.name = "the remote ledger"
+	t, err := trustOf(cmd)
+	if err != nil {
+		return err
 	}
+	r := &replayed{Name: nameOf(arg)}
 	if isBundle(arg) {
-		records, verdict, err := openBundleRecords(cmd, arg, &f.trustFlags)
+		records, verdict, err := openBundleRecords(cmd, arg, t)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = records.Close() }()
-		r.Verdict, r.Unvouched = verdict.Verdict, f.self
+		r.Verdict, r.Self = verdict, t.Self
 		return f.refeed(cmd.Context(), r, records, use)
 	}
 	return with(cmd, arg, openReader, func(ctx context.Context, reader *ledger.Reader) error {
-		if err := f.verify(cmd, reader, r); err != nil {
+		if t, err = t.forReplay(ctx, arg, reader); err != nil {
 			return err
 		}
+		if r.Verdict, err = verifyWithProgress(cmd, reader, ledger.VerifyOptions{Options: t.Options}); err != nil {
+			return reportVerdict(cmd, r.Name, t, export.Verdict{Verdict: r.Verdict}, err)
+		}
+		r.Self = t.Self
 		return f.refeed(ctx, r, reader, use)
 	})
 }
@@ -175,45 +200,20 @@ func (f *replayFlags) refeed(ctx context.Context, r *replayed, source replay.Sou
 		r.Audit, err = runlog.Audit(ctx, r.source, f.filter)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", r.name, err)
+		return fmt.Errorf("%s: %w", r.Name, err)
 	}
 	return use(r)
 }
 
-// verify lets a clear ledger through without a key: it is a test fixture, and
-// version control vouches for it.
-func (f *replayFlags) verify(cmd *cobra.Command, reader *ledger.Reader, r *replayed) error {
-	options, err := f.options()
-	if err != nil {
-		return err
-	}
-	bar := newProgressBar(cmd, "verifying")
-	defer bar.finish()
-	verdict, err := reader.Verify(cmd.Context(), ledger.VerifyOptions{Options: options, Progress: bar.update})
-	if verdict, err = f.explain(options, verdict, err); err == errNoKey { //nolint:errorlint // explain returns it as it is
-		genesis, unreadable := reader.Entry(cmd.Context(), 0)
-		if err = cmp.Or(unreadable, err); unreadable == nil && genesis.Payloads == chain.PayloadsClear {
-			options.Self = true
-			verdict, err = reader.Verify(cmd.Context(), ledger.VerifyOptions{Options: options, Progress: bar.update})
-		}
-	}
-	if err != nil {
-		bar.finish()
-		return reportVerdict(cmd, r.name, verdict, err)
-	}
-	r.Verdict, r.Unvouched = verdict, options.Self
-	return nil
-}
-
-func describeTrust(unvouched bool) string {
-	if unvouched {
+func describeTrust(self bool) string {
+	if self {
 		return "consistent, but checked without a trusted key"
 	}
 	return "verified"
 }
 
 func (r *replayed) print(w io.Writer) {
-	fmt.Fprintf(w, "%s: %s %s\n", r.name, plural(r.Verdict.Rows, "row"), describeTrust(r.Unvouched))
+	fmt.Fprintf(w, "%s: %s %s\n", r.Name, plural(r.Verdict.Rows, "row"), describeTrust(r.Self))
 	fmt.Fprintf(w, "  %s in %s", plural(r.Calls, "call"), plural(r.Sessions, "session"))
 	if r.Events > 0 {
 		fmt.Fprintf(w, ", and %s", plural(r.Events, "event"))
@@ -261,15 +261,41 @@ func (r replayReport) print(w io.Writer) {
 		fmt.Fprintf(w, "  %s compared by name alone, since the content is withheld or was not kept\n", plural(c.EventsByName, "event"))
 	}
 	for _, withheld := range c.Withheld {
-		fmt.Fprintf(w, "  not compared: %s of %s\n", withheld, r.name)
+		fmt.Fprintf(w, "  not compared: %s of %s\n", withheld, r.Name)
 	}
 	for _, withheld := range c.OtherWithheld {
-		fmt.Fprintf(w, "  not compared: %s of %s\n", withheld, r.Other.name)
+		fmt.Fprintf(w, "  not compared: %s of %s\n", withheld, r.Other.Name)
 	}
 	for _, divergence := range c.Divergences {
 		fmt.Fprintf(w, "\n%v\n", divergence)
 	}
 	if more := c.Diverged + c.DivergedInEvents - int64(len(c.Divergences)); more > 0 {
 		fmt.Fprintf(w, "\nand %d more; --session narrows the comparison\n", more)
+	}
+}
+
+// print spells out only the ledgers that failed, or that were compared by less
+// than their bytes.
+func (result *fixtureReport) print(w io.Writer, name, against string) {
+	if len(result.Ledgers) == 1 && len(result.Unpaired) == 0 {
+		result.Ledgers[0].print(w)
+		return
+	}
+	self := false
+	for _, r := range result.Ledgers {
+		c := r.Comparison
+		if !r.OK || len(r.Withheld) > 0 || c != nil && c.RenamedTokens+c.ByFingerprint+c.ByValue+int64(len(c.OtherWithheld)) > 0 {
+			r.print(w)
+			fmt.Fprintln(w)
+		}
+		self = self || r.Self || r.Other != nil && r.Other.Self
+	}
+	for _, path := range result.Unpaired {
+		fmt.Fprintf(w, "only in one fixture: %s\n", path)
+	}
+	fmt.Fprintf(w, "%s: %s %s\n  %s and %s\n  digest %s\n", name, plural(len(result.Ledgers), "ledger"), describeTrust(self),
+		plural(result.Calls, "call"), plural(result.Events, "event"), result.Digest)
+	if against != "" && result.OK {
+		fmt.Fprintf(w, "EQUAL to %s\n", against)
 	}
 }

@@ -3,22 +3,19 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
+	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ledgerctl/ledgerctl/attest"
-	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/bundleplay"
 	"github.com/ledgerctl/ledgerctl/internal/child"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/fixture"
 	"github.com/ledgerctl/ledgerctl/internal/playback"
 	"github.com/ledgerctl/ledgerctl/internal/proxy"
 	"github.com/ledgerctl/ledgerctl/internal/vfs"
-	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
 // replayCommandFlags are those of `replay LEDGER -- COMMAND`.
@@ -51,8 +48,8 @@ func (f *replayCommandFlags) checkUnused(cmd *cobra.Command) error {
 	return nil
 }
 
-func (f *replayCommandFlags) run(cmd *cobra.Command, arg string, command []string, trust *trustFlags, filter ledger.Filter) error {
-	if err := cmp.Or(f.check(), checkChoice("match", f.match, "exact", "canonical"), checkChoice("order", f.order, "recorded", "any")); err != nil {
+func (f *replayCommandFlags) run(cmd *cobra.Command, arg string, command []string, only playback.Selection) error {
+	if err := f.check(); err != nil {
 		return err
 	}
 	player, err := playback.New(playback.Options{Canonical: f.match == "canonical", Ignore: f.ignore, AnyOrder: f.order == "any", Partial: f.partial})
@@ -64,8 +61,12 @@ func (f *replayCommandFlags) run(cmd *cobra.Command, arg string, command []strin
 	defer abort()
 	loaded := context.AfterFunc(cmd.Context(), abort)
 	cmd.SetContext(serving)
-	closeAll, err := loadPlayer(cmd, player, arg, trust, playback.Selection{Tenant: filter.Tenant, Session: filter.Session})
-	defer closeAll()
+	opened, err := loadPlayer(cmd, player, arg, only)
+	defer func() {
+		for _, recording := range opened {
+			_ = recording.Close() // it was only read
+		}
+	}()
 	if !loaded() || err != nil {
 		return cmp.Or(err, context.Canceled)
 	}
@@ -76,20 +77,21 @@ func (f *replayCommandFlags) run(cmd *cobra.Command, arg string, command []strin
 	}
 	result, unreadable := player.Report()
 	result.Confinement, result.CommandExit = exit.Confinement, exit.Code
-	if err := cmp.Or(f.print(cmd, result), unreadable); err != nil {
+	failure := cmp.Or(f.print(cmd, result), unreadable)
+	if failure == nil && !result.OK && (!stoppedFromOutside(exit) || !result.OnlyUnfinished()) {
+		failure = reported{fault.Evidence("the run diverged from its recording")}
+	}
+	if err := conclude(cmd, failure, result, noText); err != nil {
 		return err
 	}
-	if result.OK || stoppedFromOutside(exit) && result.OnlyUnfinished() {
-		return passOn(exit)
-	}
-	return reported{fault.Evidence("the run diverged from its recording")}
+	return passOn(exit)
 }
 
 // stoppedFromOutside is so after Ctrl-C or a cancelled job, when calls that were
 // never made say nothing about the program.
 func stoppedFromOutside(exit child.Exit) bool { return exit.Interrupted && exit.Code != 0 }
 
-func (f *replayCommandFlags) print(cmd *cobra.Command, result *playback.Report) (err error) {
+func (f *replayCommandFlags) print(cmd *cobra.Command, result *playback.Report) error {
 	out := cmd.OutOrStdout()
 	if wantJSON(cmd) || result.OK {
 		out = cmd.ErrOrStderr() // a run without findings leaves the command's output as it is
@@ -98,49 +100,46 @@ func (f *replayCommandFlags) print(cmd *cobra.Command, result *playback.Report) 
 	if f.github {
 		result.WriteGitHub(out)
 	}
-	if wantJSON(cmd) {
-		err = report(cmd, result, nil)
+	if f.junit == "" {
+		return nil
 	}
-	if f.junit != "" {
-		err = cmp.Or(err, os.MkdirAll(filepath.Dir(f.junit), 0o777), vfs.Replace(vfs.OS, f.junit, result.WriteJUnit))
-	}
-	return err
+	return cmp.Or(os.MkdirAll(filepath.Dir(f.junit), 0o777), vfs.Replace(vfs.OS, f.junit, result.WriteJUnit))
 }
 
-// loadPlayer verifies and loads a ledger, or each ledger of a fixture.
-func loadPlayer(cmd *cobra.Command, player *playback.Player, arg string, trust *trustFlags, only playback.Selection) (closeAll func(), err error) {
-	var readers []*ledger.Reader
-	closeAll = func() {
-		for _, r := range readers {
-			_ = r.Close() // it was only read
-		}
-	}
-	given, trustErr := trust.options()
+// loadPlayer verifies and loads a bundle, a ledger, or each ledger of a fixture.
+// What it returns must stay open while the player serves, and be closed even
+// after an error.
+func loadPlayer(cmd *cobra.Command, player *playback.Player, arg string, only playback.Selection) (opened []io.Closer, err error) {
+	ctx := cmd.Context()
+	t, trustErr := trustOf(cmd)
 	paths, err := fixture.Expand(arg)
 	if err = cmp.Or(err, trustErr); err != nil {
-		return closeAll, err
+		return nil, err
+	}
+	if isBundle(arg) {
+		records, verdict, err := openBundleRecords(cmd, arg, t)
+		if err != nil {
+			return nil, err
+		}
+		recording, err := bundleplay.New(ctx, records)
+		if err != nil {
+			return []io.Closer{records}, err
+		}
+		return []io.Closer{records, recording}, cmp.Or(player.LoadVerified(ctx, arg, recording, verdict.Size, only), player.Check(only))
 	}
 	for _, path := range paths {
 		r, err := openReader(cmd, path)
 		if err != nil {
-			return closeAll, err
+			return opened, err
 		}
-		readers = append(readers, r)
-		options := given
-		// Version control vouches for a clear ledger whose key nobody knows. Any
-		// damage to its first row is for the verification to report.
-		genesis, err := r.Entry(cmd.Context(), 0)
-		if errors.Is(err, ledger.ErrNotFound) && !fixture.IsLedger(path) {
-			return closeAll, fault.Refused("%w; `ledgerctl record` makes a recording", err)
+		opened = append(opened, r)
+		own, err := t.forReplay(ctx, path, r)
+		if err == nil {
+			err = player.Load(ctx, r, own.Options, only)
 		}
-		if !trust.given() && (err != nil || !slices.ContainsFunc(given.Trust.Keys, func(k attest.Key) bool { return k.Name() == genesis.Origin })) {
-			if options = (chain.Options{Self: true}); err == nil && genesis.Payloads != chain.PayloadsClear {
-				return closeAll, errNoKey
-			}
-		}
-		if err := player.Load(cmd.Context(), r, options, only); err != nil {
-			return closeAll, err
+		if err != nil {
+			return opened, err
 		}
 	}
-	return closeAll, player.Check(only)
+	return opened, player.Check(only)
 }

@@ -7,8 +7,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 )
 
-func init() { register(groupOperate, newRestoreCommand) }
-
 // newRestoreCommand is copy, with the arguments that a recovery needs explained.
 func newRestoreCommand() *cobra.Command {
 	cmd := newCopyCommand()
@@ -22,7 +20,7 @@ are not in it: repeat them from their receipts with "erase --reapply". Opening
 payloads takes the ledger's keystore, which is never archived.`
 	cmd.Example = `  ledgerctl restore s3://audit-locked/agents L --key L.pub
   ledgerctl promote L --since latest.checkpoint`
-	cmd.Args = cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) error {
+	cmd.Args = cobra.MatchAll(positional("s3://BUCKET/PREFIX", "LEDGER"), func(_ *cobra.Command, args []string) error {
 		if !archive.IsURL(args[0]) {
 			return fault.Refused("the archive comes first, as s3://BUCKET/PREFIX; `ledgerctl copy` takes any other source")
 		}

@@ -16,8 +16,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() { register(groupOperate, newRotateCommand) }
-
 type rotateFlags struct {
 	reasonFlags
 	keystore string
@@ -39,7 +37,7 @@ unless the old key turns up.`,
 		Example: `  ledgerctl rotate L
   ledgerctl rotate L --keystore 'vault://transit/ledger?wrap=ledger-wrap'
   ledgerctl rotate L --lost --reason 'the disk failed'`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error { return flags.run(cmd, args[0]) },
 	}
 	cmd.Flags().StringVar(&flags.keystore, "keystore", "", "`URI` of the new key: file:PATH, vault://MOUNT/KEY?wrap=KEY or awskms:///KEY?wrap=KEY (default: a new file in $LEDGERCTL_HOME)")
@@ -53,7 +51,7 @@ func (f *rotateFlags) run(cmd *cobra.Command, arg string) (err error) {
 		return fault.Refused("--lost breaks the chain of keys for good: say why with --reason")
 	}
 	var before ledger.Status
-	err = with(cmd, arg, openReader, func(ctx context.Context, r *ledger.Reader) (err error) {
+	err = with(cmd, arg, openStored, func(ctx context.Context, r *ledger.Reader) (err error) {
 		if before, err = r.Status(ctx); err != nil || f.keystore != "" {
 			return err
 		}
@@ -69,10 +67,7 @@ func (f *rotateFlags) run(cmd *cobra.Command, arg string) (err error) {
 	}
 	var next attest.KeyStore
 	if f.keystore != "" {
-		if err := checkOutside(f.keystore, arg); err != nil {
-			return err
-		}
-		if next, err = keystores.Open(cmd.Context(), f.keystore, true); err != nil {
+		if next, err = openNewKeyStore(cmd, f.keystore, arg); err != nil {
 			return err
 		}
 		defer func() { err = cmp.Or(err, keystores.Close(next)) }()

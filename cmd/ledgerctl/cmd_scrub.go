@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"io"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -15,8 +15,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 	"github.com/ledgerctl/ledgerctl/redact"
 )
-
-func init() { register(groupPrivacy, newScrubCommand) }
 
 func newScrubCommand() *cobra.Command {
 	var level, policy, like string
@@ -34,12 +32,12 @@ Tokens come from a new random key on every run, unless --ledger is given.`,
 		Example: `  echo 'Mail ann@example.com' | ledgerctl scrub
   ledgerctl scrub request.json --policy policy.yaml --json
   ledgerctl scrub request.json --ledger L`,
-		Args: cobra.MaximumNArgs(1),
+		Args: positional("[FILE]"),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := refuseWith(cmd, "ledger", "scrub", "policy"); err != nil {
+				return fmt.Errorf("%w: a ledger brings its own level and policy", err)
+			}
 			if like != "" {
-				if cmd.Flags().Changed("scrub") || policy != "" {
-					return fault.Refused("--ledger brings its own level and policy: leave out --scrub and --policy")
-				}
 				return with(cmd, like, openReader, func(ctx context.Context, r *ledger.Reader) error {
 					scrubber, err := r.Scrubber(ctx)
 					if err != nil {
@@ -63,27 +61,20 @@ Tokens come from a new random key on every run, unless --ledger is given.`,
 }
 
 func previewScrubber(level, policyPath string) (redact.Scrubber, error) {
-	config := redact.Config{Level: level, TokenKey: []byte(rand.Text())}
-	if policyPath != "" {
-		policy, err := textfile.Read(policyPath, maxPolicySize)
-		if err != nil {
-			return nil, err
-		}
-		if config.Policy, err = redact.ParsePolicy(policyPath, policy); err != nil {
-			return nil, err
-		}
+	_, policy, err := parsePolicy(policyPath)
+	if err != nil {
+		return nil, err
 	}
-	return redact.New(config)
+	return redact.New(redact.Config{Level: level, Policy: policy, TokenKey: []byte(rand.Text())})
 }
 
-func readScrubInput(stdin io.Reader, args []string) (text []byte, err error) {
-	name := "standard input"
-	if len(args) == 0 || args[0] == "-" {
-		text, err = textfile.ReadAll(name, stdin, wire.MaxBody)
-	} else {
-		name = args[0]
-		text, err = textfile.Read(name, wire.MaxBody)
+func readScrubInput(cmd *cobra.Command, args []string) ([]byte, error) {
+	name, in, err := openInput(cmd, args...)
+	if err != nil {
+		return nil, err
 	}
+	defer in.Close()
+	text, err := textfile.ReadAll(name, in, wire.MaxBody)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +97,7 @@ type scrubEdit struct {
 }
 
 func printScrubbed(cmd *cobra.Command, args []string, scrubber redact.Scrubber, out outFlag) error {
-	text, err := readScrubInput(cmd.InOrStdin(), args)
+	text, err := readScrubInput(cmd, args)
 	if err != nil {
 		return err
 	}

@@ -20,8 +20,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() { register(groupOperate, newServeCommand) }
-
 type serveFlags struct {
 	server.Config
 	endpoint  server.Endpoint
@@ -29,7 +27,6 @@ type serveFlags struct {
 	logLevel  string
 	gateway   bool
 	upstreams []string
-	trust     trustFlags
 
 	anchoring                              anchorFlags
 	archiving                              archiveFlags
@@ -57,7 +54,7 @@ to standard error, as JSON with --json.`,
   ledgerctl serve postgres://db/audit --listen :8477 --tls-cert tls.crt --tls-key tls.key \
       --tsa https://tsa.example.org --tsa-root tsa.pem \
       --archive s3://audit-locked/agents --keyring s3://audit-keys --retain-days 365`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	flags := cmd.Flags()
@@ -74,51 +71,44 @@ to standard error, as JSON with --json.`,
 	f.archiving.register(cmd)
 	flags.DurationVar(&f.archiveEvery, "archive-every", 15*time.Minute, "how often to archive, and to carry erasures there")
 	flags.DurationVar(&f.expireEvery, "expire-every", time.Hour, `how often to run "expire"; 0 is never`)
-	flags.Uint16Var(&f.bodyMiB, "max-body", server.DefaultBody>>20, "the largest append or gateway request, in `MiB`")
+	flags.Uint16Var(&f.bodyMiB, "max-body-mib", server.DefaultBody>>20, "the largest append or gateway request, in `MiB`")
 	flags.IntVar(&f.Limits.Requests, "max-requests", server.DefaultRequests, "the most requests in progress; one token gets half")
 	flags.Float64Var(&f.Limits.Rate, "rate", 0, "each token's requests a second, in each process (default: no limit)")
 	flags.DurationVar(&f.Limits.Timeout, "timeout", server.DefaultTimeout, "how long a request may take to arrive, or its caller to read on")
 	flags.DurationVar(&f.ShutdownDelay, "shutdown-delay", 0, "how long to go on serving with /readyz failing, for a load balancer to notice")
 	flags.DurationVar(&f.Drain, "drain", server.DefaultDrain, "how long requests then have to finish")
-	flags.StringArrayVar(&f.trust.keys, "key", nil, "the `VKEY`, or file of them, that the viewer verifies against; repeatable")
-	flags.StringVar(&f.trust.file, "trust", "", "a trust `file` for the same")
+	addTrustFlags(cmd)
+	flags.Lookup("key").Usage = "the `VKEY`, or file of them, that the viewer verifies against; repeatable (default: $LEDGERCTL_KEY)"
 	choiceFlag(cmd, &f.logLevel, "log-level", "info", "debug logs every request", "debug", "info", "warn", "error")
 	return cmd
 }
 
 func (f *serveFlags) check(cmd *cobra.Command) error {
-	for name, positive := range map[string]bool{
-		"anchor-every": f.anchorEvery > 0, "archive-every": f.archiveEvery > 0, "expire-every": f.expireEvery >= 0,
-		"max-body": f.bodyMiB > 0, "max-requests": f.Limits.Requests > 0, "rate": f.Limits.Rate >= 0,
-		"timeout": f.Limits.Timeout > 0, "shutdown-delay": f.ShutdownDelay >= 0, "drain": f.Drain > 0,
-	} {
-		if !positive {
+	for _, name := range []string{"anchor-every", "archive-every", "max-body-mib", "max-requests", "timeout", "drain"} {
+		if value := cmd.Flag(name).Value.String(); value == "0" || value == "0s" || value[0] == '-' {
 			return fault.Refused("--%s must be above 0", name)
 		}
+	}
+	if f.expireEvery < 0 || f.Limits.Rate < 0 || f.ShutdownDelay < 0 {
+		return fault.Refused("--expire-every, --rate and --shutdown-delay cannot be negative")
 	}
 	changed := cmd.Flags().Changed
 	if f.archiving.URL == "" && slices.ContainsFunc([]string{"keyring", "retain-days", "archive-every"}, changed) {
 		return fault.Refused("--keyring, --retain-days and --archive-every need --archive")
 	}
-	if !f.anchors() && (changed("anchor-every") || changed("tsa-root")) {
+	if !f.anchoring.given() && (changed("anchor-every") || changed("tsa-root")) {
 		return fault.Refused("--anchor-every and --tsa-root need --witness or --tsa")
 	}
 	return nil
 }
 
-func (f *serveFlags) anchors() bool {
-	return len(f.anchoring.witnesses)+len(f.anchoring.authorities) > 0
-}
-
-func (f *serveFlags) logger(cmd *cobra.Command) (*slog.Logger, error) {
+func (f *serveFlags) logger(cmd *cobra.Command) *slog.Logger {
 	var level slog.Level
-	if level.UnmarshalText([]byte(f.logLevel)) != nil {
-		return nil, fault.Refused("--log-level must be debug, info, warn or error")
-	}
+	_ = level.UnmarshalText([]byte(f.logLevel)) // the flag takes only levels
 	if wantJSON(cmd) {
-		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level})), nil
+		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 	}
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level})), nil
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 
 // gatewayUpstreams leaves the providers out unless --gateway asks for them.
@@ -137,7 +127,7 @@ func (f *serveFlags) jobs(ctx context.Context, l *ledger.Ledger) (jobs []server.
 	if f.expireEvery > 0 {
 		jobs = append(jobs, server.ExpireJob(l, f.expireEvery))
 	}
-	if f.anchors() {
+	if f.anchoring.given() {
 		client, err := f.anchoring.client()
 		if err != nil {
 			return nil, err
@@ -170,16 +160,14 @@ func (f *serveFlags) run(cmd *cobra.Command, arg string) (err error) {
 		return err
 	}
 	f.Limits.Body = int64(f.bodyMiB) << 20
-	if f.Log, err = f.logger(cmd); err != nil {
-		return err
-	}
+	f.Log = f.logger(cmd)
 	if f.Upstreams, err = f.gatewayUpstreams(); err != nil {
 		return err
 	}
-	if f.trust.given() {
-		if f.Trust, err = f.trust.options(); err != nil {
-			return err
-		}
+	if t, err := trustOf(cmd); err != nil {
+		return err
+	} else if t.given {
+		f.Trust = t.Options
 		f.Trust.Now = time.Time{} // each verification reads the clock
 	}
 	listener, secure, err := f.endpoint.Listen(f.Log)

@@ -20,8 +20,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() { register(groupRead, newShowCommand) }
-
 // shown has the payload twice: as text to read, and exactly, in base64.
 type shown struct {
 	Row      chain.Row             `json:"row"`
@@ -48,14 +46,11 @@ func newShowCommand() *cobra.Command {
 needs the keystore. One that is erased or restricted is shown as such.`,
 		Example: `  ledgerctl show L 42
   ledgerctl show L 42 --part request --out request.json`,
-		Args: cobra.ExactArgs(2),
+		Args: positional("LEDGER", "SEQ"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			seq, err := parseSeq(args[1])
 			if err != nil {
 				return err
-			}
-			if part != "" && !slices.Contains(partNames, part) {
-				return fault.Refused("--part must be one of: %s", strings.Join(partNames, ", "))
 			}
 			return with(cmd, args[0], openViewer, func(ctx context.Context, v viewer) error {
 				e, err := v.Entry(ctx, seq)
@@ -76,13 +71,12 @@ needs the keystore. One that is erased or restricted is shown as such.`,
 						}
 					}
 				}
-				switch {
-				case part != "":
-					return out.emit(cmd, []byte(result.Text[part]), result)
-				case out.path != "":
-					return out.write(cmd, func(w io.Writer) error { return writeJSON(w, result) })
+				if part == "" {
+					return out.write(cmd, func(w io.Writer) error { return writeResult(cmd, w, result, result.print) })
+				} else if result.Text[part] == "" {
+					return fault.Refused("row %d has no %s", seq, part)
 				}
-				return report(cmd, result, result.print)
+				return out.emit(cmd, []byte(result.Text[part]), result)
 			})
 		},
 	}

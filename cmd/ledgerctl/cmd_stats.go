@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"io"
 	"strings"
 
@@ -15,14 +14,11 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() { register(groupRead, newStatsCommand) }
-
 type statsFlags struct {
 	selection      filterFlags
 	out            outFlag
 	by             []string
 	format, prices string
-	csv            bool
 }
 
 func newStatsCommand() *cobra.Command {
@@ -44,66 +40,46 @@ tokens. That file is CSV, with the price of a million tokens:
 		Example: `  ledgerctl stats L --by tenant,model
   ledgerctl stats L --tenant acme --by day --from 2026-01-01 --prices prices.csv
   ledgerctl stats L --by stage,class --format csv --out stats.csv`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	cmd.Flags().StringSliceVar(&f.by, "by", []string{"tenant", "model"}, "group by some of: "+strings.Join(stats.Dimensions(), ", "))
-	choiceFlag(cmd, &f.format, "format", "table", "how to print", "table", "csv", "json")
-	cmd.Flags().BoolVar(&f.csv, "csv", false, "the same as --format csv")
+	choiceFlag(cmd, &f.format, "format", "text", "how to print", "text", "csv")
 	cmd.Flags().StringVar(&f.prices, "prices", "", "a CSV `file` of prices, for calls that recorded no cost")
-	f.selection.register(cmd)
+	f.selection.registerForCalls(cmd)
 	f.out.register(cmd)
-	_ = cmd.Flags().MarkHidden("kind") // only calls count
-	cmd.MarkFlagsMutuallyExclusive("csv", "format")
 	return cmd
 }
 
 func (f *statsFlags) run(cmd *cobra.Command, arg string) error {
-	write, writerErr := f.writer(cmd)
 	filter, filterErr := f.selection.filter()
-	table, tableErr := f.table()
-	if err := cmp.Or(writerErr, filterErr, tableErr); err != nil {
+	totals, tableErr := f.table()
+	if err := cmp.Or(refuseWith(cmd, "json", "format"), filterErr, tableErr); err != nil {
 		return err
 	}
-	err := with(cmd, arg, openViewer, func(ctx context.Context, v viewer) error {
-		found := false
-		filter.Kind = cmp.Or(filter.Kind, chain.KindCall)
-		for e, err := range v.Rows(ctx, filter) {
-			if err != nil {
-				return err
-			}
-			found = true
-			table.Add(&e.Row)
-		}
-		if found || filter.Tenant == "" {
-			return nil
-		}
-		for _, err := range v.Rows(ctx, ledger.Filter{Tenant: filter.Tenant}) {
-			return err
-		}
-		return fault.Refused("tenant %q: %w", filter.Tenant, ledger.ErrNotFound)
+	filter.Kind = chain.KindCall
+	seen, err := eachRow(cmd, arg, filter, 0, func(e *chain.Entry) error {
+		totals.Add(&e.Row)
+		return nil
 	})
+	// A misspelt tenant must not look like an idle one.
+	if err == nil && seen == 0 && filter.Tenant != "" {
+		if seen, err = eachRow(cmd, arg, ledger.Filter{Tenant: filter.Tenant}, 1, func(*chain.Entry) error { return nil }); err == nil && seen == 0 {
+			err = fault.Refused("tenant %q: %w", filter.Tenant, ledger.ErrNotFound)
+		}
+	}
 	if err != nil {
 		return err
 	}
-	return f.out.write(cmd, func(w io.Writer) error { return write(table.Report(), w) })
-}
-
-func (f *statsFlags) writer(cmd *cobra.Command) (func(*stats.Report, io.Writer) error, error) {
-	if f.csv {
-		f.format = "csv"
-	}
-	switch {
-	case wantJSON(cmd) && f.format == "csv":
-		return nil, fault.Refused("choose JSON or CSV, not both")
-	case wantJSON(cmd) || f.format == "json":
-		return func(r *stats.Report, w io.Writer) error { return writeJSON(w, r) }, nil
-	case f.format == "csv":
-		return (*stats.Report).WriteCSV, nil
-	case f.format == "table":
-		return (*stats.Report).WriteText, nil
-	}
-	return nil, fault.Refused("--format %q is not one of: table, csv, json", f.format)
+	return f.out.write(cmd, func(w io.Writer) error {
+		switch {
+		case wantJSON(cmd):
+			return writeJSON(w, totals.Report())
+		case f.format == "csv":
+			return totals.Report().WriteCSV(w)
+		}
+		return totals.Report().WriteText(w)
+	})
 }
 
 func (f *statsFlags) table() (*stats.Table, error) {

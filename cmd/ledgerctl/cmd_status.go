@@ -12,11 +12,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-func init() {
-	register(groupRead, newKeyCommand, newCheckpointCommand, newStatusCommand)
-	register(groupOperate, newRecoverCommand)
-}
-
 func newKeyCommand() *cobra.Command {
 	var out outFlag
 	cmd := &cobra.Command{
@@ -24,10 +19,10 @@ func newKeyCommand() *cobra.Command {
 		Short: "Print the current public key",
 		Long: `Print the ledger's current public key, as a VKEY. Save it when you create the
 ledger: a key read from a ledger at the time of checking vouches for nothing.`,
-		Example: "  ledgerctl key L > L.pub",
-		Args:    cobra.ExactArgs(1),
+		Example: "  ledgerctl key L --out L.pub",
+		Args:    positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return with(cmd, args[0], openViewer, func(ctx context.Context, v viewer) error {
+			return with(cmd, args[0], openUnvouched, func(ctx context.Context, v viewer) error {
 				status, err := v.Status(ctx)
 				if err != nil {
 					return err
@@ -53,7 +48,7 @@ func newCheckpointCommand() *cobra.Command {
 owner cannot change it, it exposes any later rollback or rewrite.`,
 		Example: `  ledgerctl checkpoint L --out monday.checkpoint
   ledgerctl verify L --key L.pub --since monday.checkpoint`,
-		Args: cobra.ExactArgs(1),
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return with(cmd, args[0], openViewer, func(ctx context.Context, v viewer) error {
 				note, err := v.Checkpoint(ctx)
@@ -95,9 +90,9 @@ func newStatusCommand() *cobra.Command {
 		Use:     "status LEDGER",
 		Short:   "Print a ledger's settings, size and keys, unverified",
 		Example: "  ledgerctl status L",
-		Args:    cobra.ExactArgs(1),
+		Args:    positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return with(cmd, args[0], openViewer, func(ctx context.Context, v viewer) error { return reportStatus(ctx, cmd, v) })
+			return with(cmd, args[0], openUnvouched, func(ctx context.Context, v viewer) error { return reportStatus(ctx, cmd, v) })
 		},
 	}
 }
@@ -110,7 +105,7 @@ func newRecoverCommand() *cobra.Command {
 keeps the signed rows past the checkpoint, sets a torn tail aside, finishes
 erasures, records interrupted calls, and rebuilds the cache.`,
 		Example: "  ledgerctl recover L",
-		Args:    cobra.ExactArgs(1),
+		Args:    positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return with(cmd, args[0], openLedger, func(ctx context.Context, l *ledger.Ledger) error { return reportStatus(ctx, cmd, l) })
 		},

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,10 +12,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/access"
 	"github.com/ledgerctl/ledgerctl/internal/client"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
-	"github.com/ledgerctl/ledgerctl/internal/term"
 )
-
-func init() { register(groupOperate, newTokenCommand) }
 
 type tokenKeeper interface {
 	Create(context.Context, access.Token) (access.Issued, error)
@@ -36,7 +31,7 @@ func openTokens(cmd *cobra.Command, arg string) (tokenKeeper, error) {
 		c, err := openClient(cmd, arg)
 		return client.Tokens{Client: c}, err
 	}
-	reader, err := openStoredReader(cmd, arg)
+	reader, err := openStored(cmd, arg)
 	if err != nil {
 		return nil, err
 	}
@@ -72,13 +67,13 @@ so this needs the keystore, or a server's URL and an administrator's token.
   read-payloads  also payloads, searches and exports; each read is recorded
   administer     all of these, and erasure, holds and retention`,
 		Example: `  ledgerctl token create L --role write --tenant acme --name "billing agent"
-  export LEDGERCTL_TOKEN=$(ledgerctl token create L --role administer --all-tenants --days 1)`,
-		Args: cobra.ExactArgs(1),
+  export LEDGERCTL_TOKEN=$(ledgerctl token create L --role administer --all-tenants --valid-days 1)`,
+		Args: positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if days > 0 {
 				want.ExpiresAt = time.Now().UTC().Truncate(time.Second).AddDate(0, 0, int(days))
-			} else if cmd.Flags().Changed("days") {
-				return fault.Refused("--days must be at least 1; leave it out for a token that lasts until revoked")
+			} else if cmd.Flags().Changed("valid-days") {
+				return fault.Refused("--valid-days must be at least 1; leave it out for a token that lasts until revoked")
 			}
 			return with(cmd, args[0], openTokens, func(ctx context.Context, tokens tokenKeeper) error {
 				issued, err := tokens.Create(ctx, want)
@@ -90,16 +85,12 @@ so this needs the keystore, or a server's URL and an administrator's token.
 			})
 		},
 	}
-	var roles []string
-	for _, role := range access.Roles() {
-		roles = append(roles, string(role))
-	}
-	choiceFlag(cmd, (*string)(&want.Role), "role", "", "what it may do", roles...)
+	choiceFlag(cmd, &want.Role, "role", "", "what it may do", access.Roles()...)
 	cmd.Flags().StringArrayVar(&want.Tenants, "tenant", nil, "a `tenant` that it is for; repeatable")
 	cmd.Flags().BoolVar(&want.AllTenants, "all-tenants", false, "it is for the whole ledger")
 	cmd.Flags().StringVar(&want.Name, "name", "", "who or what holds it; kept beside the ledger, not in a row")
-	cmd.Flags().Uint16Var(&days, "days", 0, "it expires after this many `days` (default: never)")
-	_ = cmd.MarkFlagRequired("role") // the flag exists
+	cmd.Flags().Uint16Var(&days, "valid-days", 0, "it expires after this many `days` (default: never)")
+	requireFlag(cmd, "role")
 	return cmd
 }
 
@@ -107,7 +98,7 @@ func tenantsText(token access.Token) string {
 	if token.AllTenants {
 		return "all tenants"
 	}
-	return term.Line(strings.Join(token.Tenants, ", "))
+	return strings.Join(token.Tenants, ", ")
 }
 
 func tokenState(token access.Token) string {
@@ -127,24 +118,20 @@ func newTokenListCommand() *cobra.Command {
 		Use:     "list LEDGER",
 		Short:   "List the tokens, revoked ones too",
 		Example: "  ledgerctl token list L",
-		Args:    cobra.ExactArgs(1),
+		Args:    positional("LEDGER"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return with(cmd, args[0], openTokens, func(ctx context.Context, tokens tokenKeeper) error {
 				list, err := tokens.List(ctx)
 				if err != nil {
 					return err
 				}
-				return report(cmd, list, func(w io.Writer) {
-					if len(list) == 0 {
-						fmt.Fprintln(w, "There are no tokens.")
-						return
-					}
-					table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-					fmt.Fprintln(table, "ID\tROLE\tFOR\tCREATED\tSTATE\tNAME")
-					for _, t := range list {
-						fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", t.ID, t.Role, tenantsText(t), t.CreatedAt.Format(time.DateOnly), tokenState(t), cmp.Or(term.Line(t.Name), "-"))
-					}
-					_ = table.Flush() // into memory
+				result := struct {
+					Tokens []access.Token `json:"tokens"`
+				}{list}
+				return report(cmd, result, func(w io.Writer) {
+					printTable(w, list, "There are no tokens.", []string{"ID", "ROLE", "FOR", "CREATED", "STATE", "NAME"}, func(t access.Token) []string {
+						return []string{t.ID, string(t.Role), tenantsText(t), t.CreatedAt.Format(time.DateOnly), tokenState(t), t.Name}
+					})
 				})
 			})
 		},
@@ -156,7 +143,7 @@ func newTokenRevokeCommand() *cobra.Command {
 		Use:     "revoke LEDGER (ID | TOKEN)",
 		Short:   "End a token, and the browser sign-ins made with it",
 		Example: "  ledgerctl token revoke L token-3fa9c01b77de",
-		Args:    cobra.ExactArgs(2),
+		Args:    positional("LEDGER", "ID"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return with(cmd, args[0], openTokens, func(ctx context.Context, tokens tokenKeeper) error {
 				token, err := tokens.Revoke(ctx, access.IDOf(args[1]))

@@ -12,8 +12,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/chain"
 )
 
-func init() { register("", newVersionCommand) }
-
 // release is set by the linker in a release's archives.
 var release string
 
@@ -30,7 +28,7 @@ func newVersionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print the version of the program and of its format",
 		Example: "  ledgerctl version --json",
-		Args:    cobra.NoArgs,
+		Args:    positional(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			v := struct {
 				Version string `json:"version"`

@@ -3,28 +3,93 @@ package main
 import (
 	"cmp"
 	"errors"
-	"io"
+	"fmt"
 	"os"
 	"os/user"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
-	"github.com/ledgerctl/ledgerctl/internal/home"
 	"github.com/ledgerctl/ledgerctl/internal/recordjson"
-	"github.com/ledgerctl/ledgerctl/internal/trustfile"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-// choiceFlag adds a flag whose values the shell can complete.
-func choiceFlag(cmd *cobra.Command, into *string, name, value, usage string, choices ...string) {
-	cmd.Flags().StringVar(into, name, value, usage+": "+strings.Join(choices, ", "))
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+// positional checks a command's arguments against their names. "[NAME]" is
+// optional, and "NAME..." may repeat.
+func positional(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		for i, name := range names {
+			if i >= len(args) && !strings.HasPrefix(name, "[") {
+				return fmt.Errorf("%s is missing", strings.TrimSuffix(name, "..."))
+			} else if i < len(args) && args[i] == "" {
+				return fmt.Errorf("%s is empty", strings.Trim(name, "[]."))
+			} else if strings.HasSuffix(name, "...") {
+				return nil
+			}
+		}
+		if len(args) > len(names) { // they are not quoted: one may be a secret
+			return errors.New("too many arguments")
+		}
+		return nil
+	}
+}
+
+// refuseEmptyFlags keeps an unset shell variable from skipping a check, or from
+// widening one person into a whole tenant.
+func refuseEmptyFlags(cmd *cobra.Command) (err error) {
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		list, isList := f.Value.(pflag.SliceValue)
+		if f.Value.String() == "" || isList && slices.Contains(list.GetSlice(), "") {
+			err = fault.Refused("--%s is empty", f.Name)
+		}
+	})
+	return err
+}
+
+// refuseWith refuses a flag that was given together with any of the others.
+func refuseWith(cmd *cobra.Command, name string, others ...string) error {
+	if i := slices.IndexFunc(others, cmd.Flags().Changed); i >= 0 && cmd.Flags().Changed(name) {
+		return fault.Refused("give --%s or --%s, not both", name, others[i])
+	}
+	return nil
+}
+
+func requireFlag(cmd *cobra.Command, name string) {
+	cmd.Flags().Lookup(name).Usage += " (required)"
+	_ = cmd.MarkFlagRequired(name) // it has just been looked up
+}
+
+// A choice is a flag's value that is one of a few words.
+type choice[T ~string] struct {
+	into  *T
+	words []string
+}
+
+func (c choice[T]) String() string { return string(*c.into) }
+func (c choice[T]) Type() string   { return "string" }
+
+func (c choice[T]) Set(word string) error {
+	if !slices.Contains(c.words, word) {
+		return errors.New("it must be one of: " + strings.Join(c.words, ", "))
+	}
+	*c.into = T(word)
+	return nil
+}
+
+// choiceFlag adds a flag that takes only these choices, which the shell can complete.
+func choiceFlag[T ~string](cmd *cobra.Command, into *T, name string, value T, usage string, choices ...T) {
+	*into = value
+	c := choice[T]{into: into}
+	for _, word := range choices {
+		c.words = append(c.words, string(word))
+	}
+	cmd.Flags().Var(c, name, usage+": "+strings.Join(c.words, ", "))
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(c.words, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 }
 
 func parseSeq(arg string) (int64, error) {
@@ -35,97 +100,24 @@ func parseSeq(arg string) (int64, error) {
 	return seq, nil
 }
 
-// readEvidence reads a signed file byte for byte.
-func readEvidence(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, fault.Refused("%w", err)
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, chain.MaxProofSize+1))
-	if err != nil {
-		return nil, fault.Refused("%w", err)
-	}
-	return data, nil
-}
-
-// readCheckpoint reads a checkpoint, or takes that of a proof or receipt.
-func readCheckpoint(path string) ([]byte, error) {
-	data, err := readEvidence(path)
-	if proof, notProof := chain.ParseProof(data); notProof == nil {
-		return proof.Checkpoint, nil
-	}
-	return data, err
-}
-
-// trustFlags say whom a verifying command believes.
-type trustFlags struct {
-	keys []string
-	file string
-	self bool
-}
-
-func (t *trustFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&t.keys, "key", nil, "trust this `VKEY`, or a file of them; repeatable (default: the keys that init and rotate remembered)")
-	cmd.Flags().StringVar(&t.file, "trust", "", "a trust `file`: keys, revocations, witnesses, timestamp roots")
-	cmd.Flags().BoolVar(&t.self, "self", false, "take the key from the evidence itself, which checks consistency but not who signed")
-}
-
-// given reports whether the user named any trust, or waived it.
-func (t *trustFlags) given() bool { return len(t.keys) > 0 || t.file != "" || t.self }
-
-// options may hold no key, if none is remembered: see explain.
-func (t *trustFlags) options() (options chain.Options, err error) {
-	options.Self, options.Now = t.self, time.Now()
-	if key := strings.TrimSpace(os.Getenv("LEDGERCTL_KEY")); key != "" && !t.given() {
-		t.keys = []string{key}
-	}
-	if !t.given() {
-		options.Trust.Keys, err = home.Keys()
-		return options, err
-	}
-	if t.file != "" {
-		if options.Trust, err = trustfile.Read(t.file); err != nil {
-			return options, err
-		}
-	}
-	for _, arg := range t.keys {
-		keys, err := trustfile.Keys(arg)
-		if err != nil {
-			return options, err
-		}
-		options.Trust.Keys = append(options.Trust.Keys, keys...)
-	}
-	return options, nil
-}
-
-var errNoKey = fault.Refused(`no trusted key for this evidence: trust must come from outside it.
-Pass --key with the public key that its owner gave you (they get it from 'ledgerctl key'),
-or --self to check only that the evidence agrees with itself`)
-
-// explain turns "nobody said whom to trust" into a request for a key. That is
-// so when no key was given and none is remembered under the evidence's origin.
-func (t *trustFlags) explain(options chain.Options, verdict *chain.Verdict, err error) (*chain.Verdict, error) {
-	if errors.Is(err, chain.ErrNoTrust) {
-		return nil, errNoKey
-	}
-	if t.given() || verdict == nil || verdict.OK || verdict.Problems[0].Class != chain.ClassUntrusted {
-		return verdict, err
-	}
-	for _, key := range options.Trust.Keys {
-		if slices.ContainsFunc(verdict.Keys, func(p chain.KeyPeriod) bool { return p.Key.Name() == key.Name() }) {
-			return verdict, err
-		}
-	}
-	return nil, errNoKey
-}
-
 // reasonFlags say who does something administrative, and why.
 type reasonFlags struct{ ledger.Reason }
 
 func (r *reasonFlags) register(cmd *cobra.Command, code string) {
+	r.registerText(cmd)
+	r.registerCode(cmd, code)
+	r.registerActor(cmd)
+}
+
+func (r *reasonFlags) registerText(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&r.Text, "reason", "", "why; kept as an erasable payload, scrubbed of personal data")
+}
+
+func (r *reasonFlags) registerCode(cmd *cobra.Command, code string) {
 	cmd.Flags().StringVar(&r.Code, "reason-code", code, "a short `id` for the reason, kept in the row for good")
+}
+
+func (r *reasonFlags) registerActor(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&r.Actor, "actor", "", "the operator's `id`, kept in the row for good (default: $LEDGERCTL_ACTOR, or the login name)")
 }
 
@@ -145,11 +137,15 @@ type filterFlags struct {
 }
 
 func (f *filterFlags) register(cmd *cobra.Command) {
+	f.registerForCalls(cmd)
+	choiceFlag(cmd, &f.Kind, "kind", "", "only this kind of row", chain.Kinds()...)
+}
+
+func (f *filterFlags) registerForCalls(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.Tenant, "tenant", "", "only this tenant")
 	flags.StringVar(&f.Session, "session", "", "only this session (of --tenant, or the default tenant)")
 	flags.StringVar(&f.Subject, "subject", "", "only this subject (of --tenant, or the default tenant); needs the keystore")
-	flags.StringVar((*string)(&f.Kind), "kind", "", "only this kind of row, such as call, event or erasure")
 	flags.StringVar(&f.Model, "model", "", "only this requested model")
 	flags.StringVar(&f.Family, "family", "", "only this provider family")
 	choiceFlag(cmd, &f.Stage, "stage", "", "only this stage", ledger.StageAnchorPlan, ledger.StageToolLoop, ledger.StageSynthesize, ledger.StagePostTurn, ledger.StageUnstaged)
@@ -159,34 +155,38 @@ func (f *filterFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.to, "to", "", "only what happened up to the end of this `date`, or before this time")
 }
 
+// filter takes a date as --to to include its day.
 func (f *filterFlags) filter() (filter ledger.Filter, err error) {
 	filter = f.Filter
-	if filter.Kind != "" && !slices.Contains(chain.Kinds(), filter.Kind) {
-		return filter, fault.Refused("--kind %q is not one of %v", filter.Kind, chain.Kinds())
+	if f.from != "" {
+		if filter.Since, err = recordjson.ParseTime(f.from); err != nil {
+			return filter, fmt.Errorf("--from: %w", err)
+		}
 	}
-	filter.Since, filter.Until, err = parsePeriod(f.from, f.to)
+	if f.to == "" {
+		return filter, nil
+	}
+	if filter.Until, err = recordjson.ParseEnd(f.to); err != nil {
+		return filter, fmt.Errorf("--to: %w", err)
+	}
+	if !filter.Since.Before(filter.Until) {
+		err = fault.Refused("the period is reversed: --from %s is not before the end of --to %s", f.from, f.to)
+	}
 	return filter, err
 }
 
-// parsePeriod reads --from and --to. A date as --to includes its day, so the
-// end returned is always excluded.
-func parsePeriod(from, to string) (start, end time.Time, err error) {
-	if from != "" {
-		if start, err = recordjson.ParseTime(from); err != nil {
-			return start, end, fault.Refused("--from: %w", err)
-		}
+// scopeFlags name a subject, a session or a whole tenant.
+type scopeFlags struct{ ledger.Scope }
+
+func (s *scopeFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&s.Subject, "subject", "", "this person, as their calls name them")
+	cmd.Flags().StringVar(&s.Session, "session", "", "this session")
+	cmd.Flags().StringVar(&s.Tenant, "tenant", "", `their tenant (default "default"); alone, the whole tenant`)
+}
+
+func (s *scopeFlags) scope(cmd *cobra.Command) (ledger.Scope, error) {
+	if s.Scope == (ledger.Scope{}) {
+		return s.Scope, fault.Refused("give --subject, --session or --tenant")
 	}
-	if to == "" {
-		return start, end, nil
-	}
-	if end, err = recordjson.ParseTime(to); err != nil {
-		return start, end, fault.Refused("--to: %w", err)
-	}
-	if len(strings.TrimSpace(to)) == len(time.DateOnly) {
-		end = end.AddDate(0, 0, 1)
-	}
-	if !start.Before(end) {
-		err = fault.Refused("the period is reversed: --from %s is not before the end of --to %s", from, to)
-	}
-	return start, end, err
+	return s.Scope, refuseWith(cmd, "subject", "session")
 }

@@ -3,58 +3,59 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/gcfloor"
 	"github.com/ledgerctl/ledgerctl/internal/term"
+	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
 func main() {
 	gcfloor.Raise()
+	cobra.EnableCommandSorting = false
 	// The first signal lets a command close its ledger; a second ends it.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	root := newRootCommand()
-	root.SetOut(os.Stdout)
-	os.Exit(execute(ctx, root))
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
-// execute runs a command line and is the one place that turns an error into an
-// exit code.
-func execute(ctx context.Context, root *cobra.Command) int {
-	ran := false
+// execute runs a command line. It is the one place that prints an error and
+// turns it into an exit code.
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root, ran := newRootCommand(), false
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
 	markRun(root, &ran)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
+	} else if code, ok := errors.AsType[childExit](err); ok {
+		return int(code)
 	}
+	asJSON := wantJSON(cmd)
 	if !ran {
-		err = fault.Refused("%w\nRun '%s --help' for usage", err, cmd.CommandPath())
+		err, asJSON = usageError(cmd, err), mentionsJSON(args)
 	}
-	code := fault.ExitCode(err)
-	if own, ok := errors.AsType[exitCoder](err); ok {
-		code = own.ExitCode()
+	if _, onScreen := errors.AsType[reported](err); !onScreen {
+		fmt.Fprintln(stderr, "ledgerctl:", term.Text(err.Error()))
 	}
-	if _, printed := errors.AsType[reported](err); printed || err.Error() == "" {
-		return code
+	if asJSON {
+		_ = writeFailure(stdout, err) // the exit code still tells
 	}
-	fmt.Fprintln(root.ErrOrStderr(), "ledgerctl:", term.Text(err.Error()))
-	if wantJSON(cmd) && cmd.Annotations[printedJSON] != wholeResult {
-		problem, _ := errors.AsType[*chain.Problem](err)
-		_ = printJSON(cmd, failure{err.Error(), code, problem}) // the exit code still tells
-	}
-	return code
+	return fault.ExitCode(err)
 }
 
 // markRun tells a command's own errors from cobra's, which are all bad usage.
@@ -73,33 +74,54 @@ func markRun(cmd *cobra.Command, ran *bool) {
 	}
 }
 
-// refuseEmptyFlags keeps an unset shell variable from skipping a check, or from
-// widening one person into a whole tenant.
-func refuseEmptyFlags(cmd *cobra.Command) (err error) {
-	cmd.Flags().Visit(func(f *pflag.Flag) {
-		if f.Value.String() == "" {
-			err = fault.Refused("--%s is empty", f.Name)
-		}
-	})
-	return err
+func usageError(cmd *cobra.Command, err error) error {
+	text := strings.TrimSpace(err.Error())
+	if cmd.HasParent() && !cmd.HasSubCommands() {
+		text += "\nUsage: " + cmd.Parent().CommandPath() + " " + cmd.Use
+	}
+	return fault.Refused("%s\nRun '%s --help' for more", text, cmd.CommandPath())
 }
 
+// mentionsJSON finds --json on a command line that cobra gave up on.
+func mentionsJSON(args []string) bool {
+	if dash := slices.Index(args, "--"); dash >= 0 {
+		args = args[:dash]
+	}
+	return slices.Contains(args, "--json") || slices.Contains(args, "--json=true")
+}
+
+// failure is how every error appears under --json.
 type failure struct {
-	Error    string         `json:"error"`
-	ExitCode int            `json:"exitCode"`
-	Problem  *chain.Problem `json:"problem,omitempty"`
+	Error    string                `json:"error"`
+	ExitCode int                   `json:"exitCode"`
+	Problem  *chain.Problem        `json:"problem,omitempty"`
+	Deferred *ledger.DeferredError `json:"deferred,omitempty"`
+	Withheld *ledger.WithheldError `json:"withheld,omitempty"`
 }
 
-// An exitCoder chooses its own exit code, such as that of a child process.
-type exitCoder interface {
+// writeFailure prints one object: the failure with its details or, if the
+// command has a result all the same, that result with the failure's message and
+// exit code.
+func writeFailure(w io.Writer, err error) error {
+	f := failure{Error: err.Error(), ExitCode: fault.ExitCode(err)}
+	if failed, ok := errors.AsType[failedResult](err); ok {
+		return writeJSON(w, failed.result, f)
+	}
+	f.Problem, _ = errors.AsType[*chain.Problem](err)
+	f.Deferred, _ = errors.AsType[*ledger.DeferredError](err)
+	f.Withheld, _ = errors.AsType[*ledger.WithheldError](err)
+	return writeJSON(w, f)
+}
+
+// failedResult is an error whose command has a JSON result still to print.
+type failedResult struct {
 	error
-	ExitCode() int
+	result any
 }
 
-// reported wraps an error that the command's result already shows.
+func (f failedResult) Unwrap() error { return f.error }
+
+// reported is an error that the user has already read in the command's report.
 type reported struct{ error }
 
 func (r reported) Unwrap() error { return r.error }
-
-// closeWith closes c and keeps the first error in *err.
-func closeWith(err *error, c interface{ Close() error }) { *err = cmp.Or(*err, c.Close()) }

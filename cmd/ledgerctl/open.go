@@ -1,7 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/x509"
+	"fmt"
+	"io"
 	"iter"
 	"os"
 	"strings"
@@ -10,13 +14,18 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/archive"
+	"github.com/ledgerctl/ledgerctl/internal/client"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/keystores"
+	"github.com/ledgerctl/ledgerctl/internal/trustfile"
 	"github.com/ledgerctl/ledgerctl/ledger"
+	"github.com/ledgerctl/ledgerctl/ledger/postgres"
 )
 
 // writer is what commands do to a ledger, here or behind a server.
 type writer interface {
+	viewer
 	AppendAll(context.Context, ...ledger.Record) ([]ledger.Ack, error)
 	Check(context.Context, ...ledger.Record) ([]ledger.Ack, error)
 	PlanErasure(context.Context, ledger.Scope) (ledger.Plan, error)
@@ -29,7 +38,6 @@ type writer interface {
 	SetRetention(ctx context.Context, tenant string, r ledger.Retention, why ledger.Reason) (*chain.Entry, error)
 	SetScrubbing(ctx context.Context, level string, policy []byte, why ledger.Reason) (*chain.Entry, error)
 	Find(ctx context.Context, tenant, text string, why ledger.Reason) (*ledger.Findings, error)
-	Close() error
 }
 
 // viewer is what the plain reading commands need. A server can offer it to a
@@ -46,41 +54,85 @@ type viewer interface {
 	Close() error
 }
 
-// A scheme opens the ledgers whose URLs start with it. It sets what it can do;
-// a store can do everything.
-type scheme struct {
-	store  func(cmd *cobra.Command, url string) (ledger.Store, error)
-	source func(cmd *cobra.Command, url string) (ledger.Source, error)
-	writer func(cmd *cobra.Command, url string) (writer, error)
-	viewer func(cmd *cobra.Command, url string) (viewer, error)
+// schemeOf returns "" for a path.
+func schemeOf(arg string) string {
+	if scheme, _, isURL := strings.Cut(arg, "://"); isURL {
+		return scheme
+	}
+	return ""
 }
 
-// schemes is filled from init, by the file of each.
-var schemes = map[string]scheme{}
+func isURL(arg string) bool    { return schemeOf(arg) != "" }
+func isServer(arg string) bool { return schemeOf(arg) == "http" || schemeOf(arg) == "https" }
 
-func isURL(arg string) bool { return strings.Contains(arg, "://") }
-
-func schemeOf(arg string) scheme {
-	name, _, _ := strings.Cut(arg, "://")
+// nameOf is an argument as messages give it. A URL may hold a password.
+func nameOf(arg string) string {
 	if isURL(arg) {
-		return schemes[name]
+		return "the " + schemeOf(arg) + ":// ledger"
 	}
-	return scheme{store: func(*cobra.Command, string) (ledger.Store, error) { return ledger.Dir(arg), nil }}
+	return arg
 }
 
 func openStore(cmd *cobra.Command, arg string) (ledger.Store, error) {
-	if s := schemeOf(arg); s.store != nil {
-		return s.store(cmd, arg)
+	switch scheme := schemeOf(arg); scheme {
+	case "":
+		return ledger.Dir(arg), nil
+	case "postgres", "postgresql":
+		return postgres.Open(arg)
+	default:
+		return nil, fault.Refused("%s needs the ledger's directory or postgres:// URL, and cannot use %s://", cmd.Name(), scheme)
 	}
-	name, _, _ := strings.Cut(arg, "://")
-	return nil, fault.Refused("%s needs the ledger's directory or postgres:// URL, not a %s:// URL", cmd.Name(), name)
 }
 
-func openSource(cmd *cobra.Command, arg string) (ledger.Source, error) {
-	if s := schemeOf(arg); s.source != nil {
-		return s.source(cmd, arg)
+// openSource opens anything that can be read. With checked, each row from a
+// server is verified as it comes, since a second reading could differ.
+func openSource(cmd *cobra.Command, arg string, checked bool) (ledger.Source, error) {
+	switch {
+	case archive.IsURL(arg):
+		return archive.OpenSource(cmd.Context(), arg)
+	case isServer(arg):
+		c, err := openClient(cmd, arg)
+		if err != nil {
+			return nil, err
+		}
+		return c.Source(cmd.Context(), checked)
 	}
 	return openStore(cmd, arg)
+}
+
+func openClient(cmd *cobra.Command, url string) (*client.Client, error) {
+	t, err := trustOf(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return newClient(cmd, url, t)
+}
+
+func newClient(cmd *cobra.Command, url string, t trust) (*client.Client, error) {
+	if cmd.Flags().Changed("actor") {
+		return nil, fault.Refused("through a server the actor is the token: leave out --actor")
+	}
+	config := client.Config{
+		URL: url, Token: strings.TrimSpace(os.Getenv("LEDGERCTL_TOKEN")), Trust: t.keysOnly(),
+		PlainHTTP: os.Getenv("LEDGERCTL_INSECURE_HTTP") == "1",
+		Explain: func(verdict *chain.Verdict, err error) error {
+			if t.lacksKey(verdict, err) {
+				return errNoServerKey
+			}
+			return err
+		},
+	}
+	if path := os.Getenv("LEDGERCTL_CA"); path != "" {
+		roots, err := trustfile.ReadRoots(path)
+		if err != nil {
+			return nil, fmt.Errorf("$LEDGERCTL_CA: %w", err)
+		}
+		config.Roots = x509.NewCertPool()
+		for _, root := range roots {
+			config.Roots.AddCert(root)
+		}
+	}
+	return client.New(config)
 }
 
 // ledgerOptions finds a ledger's keystore where the ledger says it is, unless
@@ -94,12 +146,26 @@ func ledgerOptions() ledger.Options {
 	}
 }
 
-func openReader(cmd *cobra.Command, arg string) (*ledger.Reader, error) {
-	source, err := openSource(cmd, arg)
+func readerOf(source ledger.Source, err error) (*ledger.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
 	return ledger.NewReader(source, ledgerOptions()), nil
+}
+
+func openReader(cmd *cobra.Command, arg string) (*ledger.Reader, error) {
+	return readerOf(openSource(cmd, arg, true))
+}
+
+// openUnchecked is for a command that verifies what it reads, and must see any
+// damage to name it.
+func openUnchecked(cmd *cobra.Command, arg string) (*ledger.Reader, error) {
+	return readerOf(openSource(cmd, arg, false))
+}
+
+// openStored is for a command that saves something beside the rows.
+func openStored(cmd *cobra.Command, arg string) (*ledger.Reader, error) {
+	return readerOf(openStore(cmd, arg))
 }
 
 func openLedger(cmd *cobra.Command, arg string) (*ledger.Ledger, error) {
@@ -111,21 +177,36 @@ func openLedger(cmd *cobra.Command, arg string) (*ledger.Ledger, error) {
 }
 
 func openWriter(cmd *cobra.Command, arg string) (writer, error) {
-	if s := schemeOf(arg); s.writer != nil {
-		return s.writer(cmd, arg)
+	if isServer(arg) {
+		return openClient(cmd, arg)
 	}
 	return openLedger(cmd, arg)
 }
 
 func openViewer(cmd *cobra.Command, arg string) (viewer, error) {
-	if s := schemeOf(arg); s.viewer != nil {
-		return s.viewer(cmd, arg)
+	if isServer(arg) {
+		return openClient(cmd, arg)
 	}
 	return openReader(cmd, arg)
 }
 
+// openUnvouched is for the commands by which one first learns a key. They take
+// a server's word for it, unless a key is named.
+func openUnvouched(cmd *cobra.Command, arg string) (viewer, error) {
+	if !isServer(arg) {
+		return openReader(cmd, arg)
+	}
+	t, err := trustOf(cmd)
+	if err != nil {
+		return nil, err
+	} else if !t.given {
+		t = selfTrust()
+	}
+	return newClient(cmd, arg, t)
+}
+
 // with opens the LEDGER argument, runs use, and closes it again.
-func with[T interface{ Close() error }](cmd *cobra.Command, arg string, open func(*cobra.Command, string) (T, error), use func(context.Context, T) error) (err error) {
+func with[T io.Closer](cmd *cobra.Command, arg string, open func(*cobra.Command, string) (T, error), use func(context.Context, T) error) (err error) {
 	opened, err := open(cmd, arg)
 	if err != nil {
 		return err
@@ -133,3 +214,6 @@ func with[T interface{ Close() error }](cmd *cobra.Command, arg string, open fun
 	defer closeWith(&err, opened)
 	return use(cmd.Context(), opened)
 }
+
+// closeWith closes c and keeps the first error in *err.
+func closeWith(err *error, c io.Closer) { *err = cmp.Or(*err, c.Close()) }

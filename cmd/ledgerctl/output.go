@@ -2,15 +2,19 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
-	"time"
+	"text/tabwriter"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"github.com/spf13/cobra"
 	xterm "golang.org/x/term"
 
@@ -24,38 +28,90 @@ func wantJSON(cmd *cobra.Command) bool {
 	return want
 }
 
-// A command that has printed its whole JSON result gets no second object for
-// its error.
-const (
-	printedJSON = "printed-json"
-	wholeResult = "whole"
-)
+// jsonStyle is that of encoding/json, except that an empty list or map is
+// never null.
+var jsonStyle = json.JoinOptions(jsonv1.DefaultOptionsV1(),
+	json.FormatNilSliceAsNull(false), json.FormatNilMapAsNull(false), jsontext.EscapeForHTML(false))
 
-// printJSON prints one line of JSON.
-func printJSON(cmd *cobra.Command, value any) error { return writeJSON(cmd.OutOrStdout(), value) }
-
-func writeJSON(w io.Writer, value any) error {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
+// writeJSON prints one line: an object with the members of all these, of which
+// none may be empty.
+func writeJSON(w io.Writer, objects ...any) error {
+	var members []string
+	for _, object := range objects {
+		text, err := json.Marshal(object, jsonStyle)
+		if err != nil {
+			return err
+		}
+		members = append(members, string(text[1:len(text)-1]))
 	}
-	_, err := io.WriteString(w, term.Text(line.String()))
+	_, err := io.WriteString(w, term.Text("{"+strings.Join(members, ",")+"}\n"))
 	return err
 }
 
-// report prints a command's result: value with --json, and otherwise what text
-// writes, made safe for a terminal.
-func report(cmd *cobra.Command, value any, text func(w io.Writer)) error {
+// writeResult prints value with --json, and otherwise what text writes, made
+// safe for a terminal.
+func writeResult(cmd *cobra.Command, w io.Writer, value any, text func(io.Writer)) error {
 	if wantJSON(cmd) {
-		cmd.Annotations = map[string]string{printedJSON: wholeResult}
-		return printJSON(cmd, value)
+		return writeJSON(w, value)
 	}
 	var out strings.Builder
 	text(&out)
-	_, err := io.WriteString(cmd.OutOrStdout(), term.Text(out.String()))
+	_, err := io.WriteString(w, term.Text(out.String()))
 	return err
+}
+
+// report prints a command's result.
+func report(cmd *cobra.Command, value any, text func(io.Writer)) error {
+	return writeResult(cmd, cmd.OutOrStdout(), value, text)
+}
+
+// conclude is report for a command that has a result even if it failed. Under
+// --json the two make one object, which execute prints.
+func conclude(cmd *cobra.Command, failure error, value any, text func(io.Writer)) error {
+	if failure != nil && wantJSON(cmd) {
+		return failedResult{failure, value}
+	}
+	return cmp.Or(failure, report(cmd, value, text))
+}
+
+// noText is the text of a result that was told in another way.
+func noText(io.Writer) {}
+
+// A table prints aligned columns under a header, and nothing without a row.
+type table struct {
+	out    *tabwriter.Writer
+	header []string
+	rows   int
+}
+
+func newTable(w io.Writer, header ...string) *table {
+	return &table{out: tabwriter.NewWriter(w, 0, 0, 2, ' ', 0), header: header}
+}
+
+// add shows an empty cell as a dash.
+func (t *table) add(cells ...string) error {
+	if t.rows++; t.rows == 1 {
+		fmt.Fprintln(t.out, strings.Join(t.header, "\t"))
+	}
+	for i, cell := range cells {
+		cells[i] = cmp.Or(term.Line(cell), "-")
+	}
+	if fmt.Fprintln(t.out, strings.Join(cells, "\t")); t.rows%10000 == 0 {
+		return t.out.Flush() // rows wait in memory until then
+	}
+	return nil
+}
+
+// printTable prints a short list, or the sentence ifEmpty, as part of a report.
+func printTable[T any](w io.Writer, list []T, ifEmpty string, header []string, cells func(T) []string) {
+	if len(list) == 0 {
+		fmt.Fprintln(w, ifEmpty)
+	}
+	t := newTable(w, header...)
+	for _, item := range list {
+		_ = t.add(cells(item)...) // a report is built in memory
+	}
+	_ = t.out.Flush()
 }
 
 // notef prints a line of diagnostics.
@@ -63,7 +119,7 @@ func notef(cmd *cobra.Command, format string, args ...any) {
 	fmt.Fprintln(cmd.ErrOrStderr(), term.Text(fmt.Sprintf(format, args...)))
 }
 
-func plural(n int64, noun string) string {
+func plural[N int | int64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
@@ -82,37 +138,55 @@ func (o *outFlag) register(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&o.path, "out", "o", "", "write to this `file`, byte for byte (some shells re-encode a redirect)")
 }
 
+// check refuses a file that cannot be written, or that would replace a part of
+// the ledger, which is a command's first argument.
+func (o *outFlag) check(cmd *cobra.Command) error {
+	if o.path == "" || o.path == "-" {
+		return nil
+	}
+	if first := cmd.Flags().Arg(0); first != "" && first != o.path && vfs.Inside(first, o.path) {
+		return fault.Refused("%s is inside the ledger: write it elsewhere", o.path)
+	}
+	if info, err := os.Stat(o.path); err == nil && info.IsDir() {
+		return fault.Refused("--out %s is a directory: name a file", o.path)
+	}
+	if _, err := os.Stat(filepath.Dir(o.path)); errors.Is(err, fs.ErrNotExist) {
+		return fault.Refused("--out %s: there is no directory %s", o.path, filepath.Dir(o.path))
+	}
+	return nil
+}
+
 // write sends bytes unchanged to the file, whole or not at all, or to stdout.
 // Only a terminal gets them escaped.
 func (o *outFlag) write(cmd *cobra.Command, write func(io.Writer) error) error {
+	if err := o.check(cmd); err != nil {
+		return err
+	}
 	buffered := func(w io.Writer) error {
 		out := bufio.NewWriterSize(w, 1<<16)
 		return cmp.Or(write(out), out.Flush())
 	}
-	switch stdout := cmd.OutOrStdout(); {
-	case o.path != "" && cmd.Flags().NArg() > 0 && cmd.Flags().Arg(0) != o.path && vfs.Inside(cmd.Flags().Arg(0), o.path):
-		return fault.Refused("%s is inside the ledger: write it elsewhere", o.path)
-	case o.path != "" && o.path != "-":
-		if info, err := os.Lstat(o.path); err != nil || info.Mode().IsRegular() {
-			return vfs.Replace(vfs.OS, o.path, buffered)
+	if o.path == "" || o.path == "-" {
+		if isTerminal(cmd.OutOrStdout()) {
+			return write(term.NewWriter(cmd.OutOrStdout()))
 		}
-		// A link, a pipe or a device is written through, not replaced.
-		f, err := os.Create(o.path)
-		if err != nil {
-			return err
-		}
-		return cmp.Or(buffered(f), f.Close())
-	case isTerminal(stdout):
-		return write(term.NewWriter(stdout))
-	default:
-		return buffered(stdout)
+		return buffered(cmd.OutOrStdout())
 	}
+	if info, err := os.Lstat(o.path); err != nil || info.Mode().IsRegular() {
+		return vfs.Replace(vfs.OS, o.path, buffered)
+	}
+	// A link, a pipe or a device is written through, not replaced.
+	f, err := os.Create(o.path)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(buffered(f), f.Close())
 }
 
 // emit prints evidence. With --json, stdout gets value, and the file, if there
 // is one, the evidence.
 func (o *outFlag) emit(cmd *cobra.Command, evidence []byte, value any) error {
-	if o.path != "" || !wantJSON(cmd) {
+	if o.path != "" && o.path != "-" || !wantJSON(cmd) {
 		err := o.write(cmd, func(w io.Writer) error {
 			_, err := w.Write(evidence)
 			return err
@@ -121,43 +195,5 @@ func (o *outFlag) emit(cmd *cobra.Command, evidence []byte, value any) error {
 			return err
 		}
 	}
-	return printJSON(cmd, value)
-}
-
-// A progressBar shows long work on a terminal, and nothing elsewhere.
-type progressBar struct {
-	out   io.Writer // nil unless it is a terminal
-	label string
-	next  time.Time
-	shown bool
-}
-
-func newProgressBar(cmd *cobra.Command, label string) *progressBar {
-	bar := &progressBar{label: label, next: time.Now().Add(400 * time.Millisecond)}
-	if isTerminal(cmd.ErrOrStderr()) {
-		bar.out = cmd.ErrOrStderr()
-	}
-	return bar
-}
-
-// update takes a total of 0 as unknown.
-func (p *progressBar) update(done, total int64) {
-	if p.out == nil || time.Now().Before(p.next) {
-		return
-	}
-	p.next, p.shown = time.Now().Add(100*time.Millisecond), true
-	if total <= 0 {
-		fmt.Fprintf(p.out, "\r%s %d", p.label, done)
-		return
-	}
-	const width = 30
-	filled := int(min(done, total) * width / total)
-	fmt.Fprintf(p.out, "\r%s [%-*s] %d/%d", p.label, width, strings.Repeat("=", filled), done, total)
-}
-
-func (p *progressBar) finish() {
-	if p.shown {
-		fmt.Fprintf(p.out, "\r%79s\r", "")
-		p.shown = false
-	}
+	return writeJSON(cmd.OutOrStdout(), value)
 }

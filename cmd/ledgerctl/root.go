@@ -2,22 +2,6 @@ package main
 
 import "github.com/spf13/cobra"
 
-// The groups of the help page.
-const (
-	groupRecord  = "record"
-	groupRead    = "read"
-	groupVerify  = "verify"
-	groupPrivacy = "privacy"
-	groupOperate = "operate"
-)
-
-var commands = map[string][]func() *cobra.Command{}
-
-// register adds commands to a group. Each command's file calls it from init.
-func register(group string, constructors ...func() *cobra.Command) {
-	commands[group] = append(commands[group], constructors...)
-}
-
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "ledgerctl",
@@ -30,7 +14,7 @@ LEDGER is a directory, a postgres:// URL, or the URL of a running "serve".
 Exit codes: 0 fine; 1 the evidence failed; 2 bad usage or input, or a refused
 request; 3 could not run.`,
 		Example: `  ledgerctl demo
-  ledgerctl init L && ledgerctl key L > L.pub
+  ledgerctl init L && ledgerctl key L --out L.pub
   ledgerctl append L calls.jsonl
   ledgerctl verify L --key L.pub`,
 		Version:       version(),
@@ -38,19 +22,21 @@ request; 3 could not run.`,
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().Bool("json", false, "print the result as JSON")
-	root.AddGroup(
-		&cobra.Group{ID: groupRecord, Title: "Record:"},
-		&cobra.Group{ID: groupRead, Title: "Read:"},
-		&cobra.Group{ID: groupVerify, Title: "Verify, prove and replay:"},
-		&cobra.Group{ID: groupPrivacy, Title: "Privacy and retention:"},
-		&cobra.Group{ID: groupOperate, Title: "Keys and operations:"},
-	)
-	for group, constructors := range commands {
-		for _, construct := range constructors {
-			cmd := construct()
-			cmd.GroupID = group
-			root.AddCommand(cmd)
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
 		}
+		root.AddCommand(commands...)
 	}
+	group("Record", newInitCommand(), newAppendCommand(), newImportCommand(), newRecordCommand())
+	group("Read", newStatusCommand(), newKeyCommand(), newCheckpointCommand(), newListCommand(), newCatCommand(),
+		newShowCommand(), newStatsCommand(), newReadbackCommand())
+	group("Verify, prove and replay", newVerifyCommand(), newProveCommand(), newExportCommand(), newReplayCommand(), newMonitorCommand())
+	group("Privacy and retention", newScrubCommand(), newPolicyCommand(), newFindCommand(), newEraseCommand(), newRestrictCommand(),
+		newHoldCommand(), newReleaseCommand(), newRetentionCommand(), newExpireCommand(), newControlsCommand())
+	group("Keys and operations", newRotateCommand(), newTrustCommand(), newAnchorCommand(), newServeCommand(), newTokenCommand(),
+		newCopyCommand(), newArchiveCommand(), newRestoreCommand(), newPromoteCommand(), newRecoverCommand())
+	root.AddCommand(newDemoCommand(), newVersionCommand())
 	return root
 }

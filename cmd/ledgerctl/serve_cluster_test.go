@@ -309,7 +309,7 @@ func TestServeAnchorsArchivesAndExpiresOnASchedule(t *testing.T) {
 	c.start(0)
 	old := `{"sessionId":"s","turnId":"t","seqWithinTurn":0,"model":"m","occurredAt":"2020-01-01T00:00:00Z","request":{}}`
 	testledger.Must(c.post(t.Context(), 0, "/v1/records", old)).Body.Close()
-	c.run("retention", c.nodes[0].Load().url, "--ceiling", "30")
+	c.run("retention", c.nodes[0].Load().url, "--ceiling-days", "30")
 	awaitServed(t, "the archive shows the expiry, and an anchor covers it", func() bool {
 		verify := exec.Command("ledgerctl", "verify", "s3://locked/L", "--json")
 		verify.Env = c.env

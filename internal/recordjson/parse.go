@@ -233,6 +233,16 @@ func ParseTime(s string) (time.Time, error) {
 	return time.Time{}, fault.Refused("%s is not a time that can be read in only one way; write it as 2026-03-01T09:30:00Z", quote(s))
 }
 
+// ParseEnd reads the end of a period, and returns the first instant outside it.
+// A date includes its day.
+func ParseEnd(s string) (time.Time, error) {
+	end, err := ParseTime(s)
+	if err == nil && len(strings.TrimSpace(s)) == len(time.DateOnly) {
+		end = end.AddDate(0, 0, 1)
+	}
+	return end, err
+}
+
 func quote(s string) string { return fmt.Sprintf("%.40q", s) }
 
 // suggest names the known field that is fewest edits away, if it is close.

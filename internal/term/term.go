@@ -10,13 +10,16 @@ import (
 )
 
 // Line escapes whatever could move the cursor, reorder text or start a line.
+// Bundles hold its output and are verified byte for byte, so it can never change.
 func Line(text string) string { return escape(text, "") }
 
 // Text is [Line], but keeps line feeds and tabs.
 func Text(text string) string { return escape(text, "\n\t") }
 
+// acts spells out the separators and the controls of direction, so that no new
+// version of Unicode changes them.
 func acts(r rune) bool {
-	return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) || r == '\u2028' || r == '\u2029'
+	return unicode.IsControl(r) || r == 0x61c || r == 0x200e || r == 0x200f || 0x2028 <= r && r <= 0x202e || 0x2066 <= r && r <= 0x2069
 }
 
 func escape(text, keep string) string {

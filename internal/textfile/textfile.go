@@ -1,5 +1,5 @@
-// Package textfile reads text as people's editors and shells save it. It is
-// never used on signed evidence, where a changed byte must fail.
+// Package textfile reads text as people's editors and shells save it. Signed
+// evidence, where a changed byte must fail, is only opened here.
 package textfile
 
 import (
@@ -30,11 +30,25 @@ func ReadAll(name string, r io.Reader, limit int64) ([]byte, error) {
 	return data, nil
 }
 
-// Read is [ReadAll] on a file that the user named.
-func Read(path string, limit int64) ([]byte, error) {
+// Open opens a file that the user named, so a failure is a refusal. It changes
+// no byte.
+func Open(path string) (*os.File, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, fault.Refused("%w", err)
+	}
+	if info, err := f.Stat(); err == nil && info.IsDir() {
+		f.Close()
+		return nil, fault.Refused("%s is a directory, not a file", path)
+	}
+	return f, nil
+}
+
+// Read is [ReadAll] on a file that the user named.
+func Read(path string, limit int64) ([]byte, error) {
+	f, err := Open(path)
+	if err != nil {
+		return nil, err
 	}
 	defer f.Close()
 	return ReadAll(path, f, limit)

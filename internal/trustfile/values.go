@@ -48,9 +48,20 @@ func ParseAge(text string) (time.Duration, error) {
 	return 0, fault.Refused("%q is not a length of time such as 90m, 24h or 7d", text)
 }
 
-// ReadRoots reads a file of certificates, in DER or in PEM, where text between
+// ReadRoots reads files of certificates, in DER or in PEM, where text between
 // them is passed over.
-func ReadRoots(path string) ([]*x509.Certificate, error) {
+func ReadRoots(paths ...string) (roots []*x509.Certificate, err error) {
+	for _, path := range paths {
+		more, err := readCertificates(path)
+		if err != nil {
+			return nil, err
+		}
+		roots = append(roots, more...)
+	}
+	return roots, nil
+}
+
+func readCertificates(path string) ([]*x509.Certificate, error) {
 	data, err := textfile.Read(path, maxFile) // DER has no byte-order mark, so it passes unchanged
 	if err != nil {
 		return nil, err

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/export"
+	"github.com/ledgerctl/ledgerctl/internal/agekey"
+)
+
+func isBundle(arg string) bool { return !isURL(arg) && export.Detect(arg) }
+
+func addIdentityFlag(cmd *cobra.Command) {
+	cmd.Flags().StringArray("identity", nil, "an age identity `file` that opens an encrypted bundle; repeatable")
+}
+
+// openBundle uses --identity where the command has it.
+func openBundle(cmd *cobra.Command, path string) (*export.Bundle, error) {
+	files, noFlag := cmd.Flags().GetStringArray("identity")
+	identities, err := agekey.Identities(files)
+	if err != nil {
+		return nil, err
+	}
+	bundle, err := export.Open(path, identities...)
+	if errors.Is(err, export.ErrEncrypted) && noFlag == nil {
+		err = fmt.Errorf("%s: %w; it takes --identity with the file of a recipient's age key, or `age -d`", path, err)
+	} else if errors.Is(err, export.ErrEncrypted) {
+		err = fmt.Errorf("%s: %w; decrypt it with `age -d`", path, err)
+	}
+	return bundle, err
+}
+
+// judgeBundle gives a verdict also on a container that cannot be opened.
+func judgeBundle(cmd *cobra.Command, path string, verify func(*export.Bundle) (*export.Verdict, error)) (verdict export.Verdict, err error) {
+	err = with(cmd, path, openBundle, func(_ context.Context, b *export.Bundle) error {
+		reached, err := verify(b)
+		if reached != nil {
+			verdict = *reached
+		}
+		return err
+	})
+	if problem, damaged := errors.AsType[*chain.Problem](err); damaged && verdict.Verdict == nil {
+		verdict.Verdict = &chain.Verdict{Evidence: "bundle", Problems: []*chain.Problem{problem}}
+	}
+	return verdict, err
+}
+
+// openBundleRecords verifies a bundle with full payloads for replay. It prints
+// a verdict only if that failed.
+func openBundleRecords(cmd *cobra.Command, path string, t trust) (records *export.Records, _ *chain.Verdict, err error) {
+	verdict, err := judgeBundle(cmd, path, func(b *export.Bundle) (verdict *export.Verdict, err error) {
+		records, verdict, err = b.Records(cmd.Context(), t.Options)
+		return verdict, err
+	})
+	if err != nil {
+		return nil, nil, reportVerdict(cmd, path, t, verdict, err)
+	}
+	if records.Skipped > 0 {
+		notef(cmd, "%s: left out %s, since the bundle does not disclose all that came before in the same session", path, plural(records.Skipped, "row"))
+	}
+	return records, verdict.Verdict, nil
+}
