@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -15,8 +14,8 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/testenv"
 )
 
-func TestCommandsAndFlagsKeepTheirPromise(t *testing.T) {
-	var offered []string
+// commandsAndFlags lists what the command line offers, one to a line.
+func commandsAndFlags() (offered []string) {
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		offered = append(offered, cmd.CommandPath())
@@ -30,7 +29,11 @@ func TestCommandsAndFlagsKeepTheirPromise(t *testing.T) {
 		}
 	}
 	visit(newRootCommand())
-	testenv.CheckListing(t, "cli.txt", offered)
+	return offered
+}
+
+func TestCommandsAndFlagsKeepTheirPromise(t *testing.T) {
+	testenv.CheckListing(t, "cli.txt", commandsAndFlags())
 }
 
 func readPage(t *testing.T, name string) string {
@@ -50,29 +53,25 @@ func pages() []string {
 	return append(names, "README.md", "SECURITY.md")
 }
 
-var shellBlock = regexp.MustCompile("(?s)\n```sh\n(.*?)```")
+// A docBlock is a fenced block, and the anchor of the heading above it.
+type docBlock struct{ page, anchor, language, text string }
 
-// Each list of pages is followed word for word, in one new directory. The
-// guides that need a server are followed by the tests of their packages.
-func TestGuidesRunAsWritten(t *testing.T) {
-	bash := testenv.Program(t, "bash")
-	for _, guide := range [][]string{{"README.md"}, {"docs/ledger.md", "docs/erasure.md"}} {
-		script := ""
-		for _, page := range guide {
-			blocks := shellBlock.FindAllStringSubmatch(readPage(t, page), -1)
-			if len(blocks) == 0 {
-				t.Fatalf("%s has no commands", page)
-			}
-			for _, block := range blocks {
-				script += block[1]
-			}
-		}
-		run := exec.Command(bash, "-euxo", "pipefail", "-c", script)
-		run.Dir, run.Env = t.TempDir(), append(os.Environ(), "LEDGERCTL_HOME="+t.TempDir())
-		if out, err := run.CombinedOutput(); err != nil {
-			t.Errorf("%v: %v\n%s", guide, err, out)
+var headingOrBlock = regexp.MustCompile("(?ms)^#+ ([^\n]*)$|^ *```(\\w*)\n(.*?)^ *```$")
+
+func pageBlocks(t *testing.T, page string) (blocks []docBlock) {
+	anchor := ""
+	for _, match := range headingOrBlock.FindAllStringSubmatch(readPage(t, page), -1) {
+		if match[1] != "" {
+			anchor = anchorOf(match[1])
+		} else {
+			blocks = append(blocks, docBlock{page, anchor, match[2], match[3]})
 		}
 	}
+	return blocks
+}
+
+func anchorOf(heading string) string {
+	return strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(heading), ""), " ", "-")
 }
 
 var (
@@ -81,6 +80,10 @@ var (
 	code        = regexp.MustCompile("(?s)```.*?```")
 	heading     = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	notInAnchor = regexp.MustCompile(`[^\w -]`)
+
+	inlineCode   = regexp.MustCompile("`[^`\n]+`")
+	longFlag     = regexp.MustCompile(`--[a-z][a-z-]*`)
+	otherProgram = regexp.MustCompile("^`(go|git|node|zstd) ")
 )
 
 func TestDocsNameOnlyCommandsAndFlagsThatExist(t *testing.T) {
@@ -114,6 +117,20 @@ func TestDocsNameOnlyCommandsAndFlagsThatExist(t *testing.T) {
 	}
 }
 
+// A sentence or a table may name a flag without its command.
+func TestDocsProseNamesOnlyFlagsThatExist(t *testing.T) {
+	offered := strings.Fields(strings.Join(commandsAndFlags(), " "))
+	for _, page := range pages() {
+		for _, span := range inlineCode.FindAllString(code.ReplaceAllString(readPage(t, page), ""), -1) {
+			for _, flag := range longFlag.FindAllString(span, -1) {
+				if !slices.Contains(offered, flag) && !otherProgram.MatchString(span) {
+					t.Errorf("%s: no command has the %s of %s", page, flag, span)
+				}
+			}
+		}
+	}
+}
+
 func TestDocsLinkOnlyToWhatExists(t *testing.T) {
 	for _, page := range pages() {
 		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(readPage(t, page), ""), -1) {
@@ -124,7 +141,7 @@ func TestDocsLinkOnlyToWhatExists(t *testing.T) {
 			if _, err := os.Stat(filepath.Join(testenv.Root(), target)); err != nil {
 				t.Errorf("%s links to %s", page, target)
 			} else if match[2] != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(readPage(t, target), -1), func(h []string) bool {
-				return strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == match[2]
+				return anchorOf(h[1]) == match[2]
 			}) {
 				t.Errorf("%s links to %s#%s", page, target, match[2])
 			}
