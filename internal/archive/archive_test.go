@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -61,6 +62,9 @@ func TestAgainstMinIO(t *testing.T) {
 		"erasure while pushing":    erasureWhilePushing,
 		"rotation and anchors":     rotationAndAnchors,
 		"lost keys":                lostKeys,
+		"a restored keyring":       restoredKeyring,
+		"rows that change":         rowsThatChange,
+		"a newer format":           newerFormat,
 		"another history":          anotherHistory,
 		"refusals":                 refusals,
 		"a failure at every write": failureAtEveryWrite,
@@ -319,17 +323,91 @@ func rotationAndAnchors(r *rig) {
 	}
 }
 
-func lostKeys(r *rig) {
-	r.Add(2, "ann")
-	tl.Must(r.push())
+func (r *rig) loseKeys() {
 	for name, h := range tl.Must(r.keys().list(r.t.Context(), "")) {
 		if err := r.keys().remove(r.t.Context(), name, h.versions); err != nil {
 			r.t.Fatal(err)
 		}
 	}
+}
+
+func lostKeys(r *rig) {
+	r.Add(2, "ann")
+	tl.Must(r.push())
+	r.loseKeys()
 	tl.Expect(r.t, "with the keys deleted", tl.Class(r.verify()), chain.ClassDataKey)
 	tl.Must(r.push())
 	r.complete()
+}
+
+// oldKeys is a ledger whose data keys come from a backup.
+type oldKeys struct {
+	ledger.Source
+	backup ledger.Source
+}
+
+func (o oldKeys) DataKeys(ctx context.Context, first int64, n int) ([][]byte, error) {
+	return o.backup.DataKeys(ctx, first, n)
+}
+
+func restoredKeyring(r *rig) {
+	bob := r.Add(1, "bob")
+	record, backup := r.dataKey(bob), tl.Read(r.t, ledger.Dir(r.Copy()), ledger.Options{}).Source()
+	tl.Must(r.Erase(r.t.Context(), ledger.Scope{Subject: "bob"}, ledger.Reason{Actor: "operator"}))
+	tl.Must(r.push())
+	r.loseKeys()
+	if err := r.keys().replace(r.t.Context(), erasedMarker, fmt.Append(nil, bob+2)); err != nil {
+		r.t.Fatal(err)
+	}
+	tl.Must(r.archive().Push(r.t.Context(), tl.Read(r.t, oldKeys{ledger.Dir(r.Dir), backup}, ledger.Options{})))
+	r.isErased(bob, record)
+}
+
+// changing alters the rows that are read once changed is set.
+type changing struct {
+	ledger.Source
+	changed *atomic.Bool
+}
+
+func (c changing) Entries(ctx context.Context, from int64) iter.Seq2[chain.Block, error] {
+	return func(yield func(chain.Block, error) bool) {
+		for block, err := range c.Source.Entries(ctx, from) {
+			if load := block.Load; c.changed.Load() {
+				block.Load = func() ([]byte, error) {
+					lines, err := load()
+					return bytes.ReplaceAll(lines, []byte(`"s-ann"`), []byte(`"s-eve"`)), err
+				}
+			}
+			if !yield(block, err) {
+				return
+			}
+		}
+	}
+}
+
+func rowsThatChange(r *rig) {
+	r.Add(2, "ann")
+	source := changing{ledger.Dir(r.Dir), new(atomic.Bool)}
+	r.through(func(request *http.Request) bool {
+		source.changed.CompareAndSwap(false, request.Method == http.MethodPut) // the check is over by then
+		return true
+	}, nil)
+	_, err := r.archive().Push(r.t.Context(), tl.Read(r.t, source, ledger.Options{}))
+	r.failsWith(err, 1, "changed while")
+	tl.Must(r.push())
+	r.complete()
+}
+
+func newerFormat(r *rig) {
+	r.Add(1, "ann")
+	tl.Must(r.push())
+	tl.Must(r.archive().locked.put(r.t.Context(), manifestName(1), []byte(`{"format":"ledgerctl/archive/v2","size":{}}`)))
+	_, err := OpenSource(r.t.Context(), r.config.URL)
+	r.failsWith(err, 2, "newer format")
+	r.Add(1, "ann")
+	_, err = r.push()
+	r.failsWith(err, 2, "newer format")
+	tl.Must(r.read("?size=2").Verify(r.t.Context(), ledger.VerifyOptions{Options: r.trust}))
 }
 
 // damaging changes one payload.

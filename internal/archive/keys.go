@@ -74,11 +74,17 @@ func (p *push) putDataKeys(ctx context.Context, k keyRange) error {
 	}
 	records = append(records, make([][]byte, int(k.len())-len(records))...)
 	for i, record := range records {
-		if keyring.Record(record).Intact() {
+		id := k.first + int64(i)
+		// A restored keyring can hold a key whose erasure the archive is past.
+		standing, err := p.reader.Standing(ctx, &chain.Row{Payload: &chain.PayloadRef{DataKey: id}})
+		if err != nil {
+			return err
+		}
+		if erased := 0 < standing.ErasedBy && standing.ErasedBy < p.tree.Size; !erased && keyring.Record(record).Intact() {
 			continue
 		}
 		records[i] = nil
-		if err := p.checkErased(ctx, k.first+int64(i), "a data key"); err != nil {
+		if err := p.checkErased(ctx, id, "a data key"); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -14,7 +15,8 @@ import (
 )
 
 const (
-	format          = "ledgerctl/archive/v1"
+	formatFamily    = "ledgerctl/archive/"
+	format          = formatFamily + "v1"
 	manifestsFolder = "manifests/"
 )
 
@@ -48,10 +50,20 @@ type manifest struct {
 	self object
 }
 
+// newer reports whether a later release wrote the manifest.
+func (m *manifest) newer() bool { return m != nil && m.Format != format }
+
 func manifestName(number int) string { return fmt.Sprintf("%s%09d.json", manifestsFolder, number) }
 
-// parseManifest returns nil for what no push could have written.
+// parseManifest returns nil for what no push could have written. Of a newer
+// manifest it reads only the format, since the rest may mean something else.
 func parseManifest(data []byte) *manifest {
+	var head struct {
+		Format string `json:"format"`
+	}
+	if json.Unmarshal(data, &head) == nil && head.Format != format && strings.HasPrefix(head.Format, formatFamily) {
+		return &manifest{Format: head.Format}
+	}
 	m := new(manifest)
 	if json.Unmarshal(data, m) != nil || m.Format != format || m.First < 0 || m.Size < m.First ||
 		m.Size-m.First > segmentRows || (m.Size > m.First) != (m.Rows.Version != "") {
@@ -61,7 +73,7 @@ func parseManifest(data []byte) *manifest {
 }
 
 func (m *manifest) follows(previous *manifest) bool {
-	if m == nil || previous.Size == 0 && !validFolder.MatchString(m.Folder) {
+	if m == nil || m.newer() || previous.Size == 0 && !validFolder.MatchString(m.Folder) {
 		return false
 	}
 	// A row brings at most one new data key.
@@ -76,6 +88,8 @@ type contents struct {
 	strays int
 	// nextTaken means that one of them is the next manifest's.
 	nextTaken bool
+	// nextNewer means that a later release wrote that one.
+	nextNewer bool
 }
 
 func (c *contents) last() *manifest {
@@ -95,6 +109,10 @@ func (c *contents) upTo(size int64) []*manifest {
 }
 
 func (a *Archive) brokenChain(c *contents) error {
+	if c.nextNewer {
+		return fmt.Errorf("%s: %w; to read the %d rows before it, add ?size=%[3]d to the URL",
+			a.locked.url(manifestName(len(c.manifests))), chain.ErrNewerFormat, c.last().Size)
+	}
 	return fault.Evidence("%s is damaged or gone, so the archive may hold more than its first %d rows; to read those, add ?size=%[2]d to its URL",
 		a.locked.url(manifestName(len(c.manifests))), c.last().Size)
 }
@@ -117,13 +135,16 @@ func (a *Archive) load(ctx context.Context) (*contents, error) {
 	c := new(contents)
 	for name, err := range parallel.Map(ctx, numbered, oldest) {
 		var next *manifest
+		newer := false
 		for i := 0; err == nil && i < len(names[name].versions) && !next.follows(c.last()); i++ {
 			next, err = a.manifest(ctx, object{Name: name, Version: names[name].versions[i]})
+			newer = newer || next.newer()
 		}
 		if err != nil {
 			return nil, err
 		}
 		if c.nextTaken = !next.follows(c.last()); c.nextTaken {
+			c.nextNewer = newer
 			break
 		}
 		c.manifests = append(c.manifests, next)

@@ -3,6 +3,7 @@ package archive
 import (
 	"bytes"
 	"errors"
+	"io/fs"
 	"testing"
 
 	"github.com/ledgerctl/ledgerctl/internal/fault"
@@ -50,6 +51,23 @@ func FuzzParseManifest(f *testing.F) {
 			if k.len() < 1 || k.len() > segmentRows {
 				t.Errorf("%s brings %d keys", data, k.len())
 			}
+		}
+	})
+}
+
+func FuzzParseURL(f *testing.F) {
+	f.Add("s3://b/p/q/?size=3&keyring=s3://k")
+	f.Fuzz(func(t *testing.T, url string) {
+		config, size, err := parseReadURL(url)
+		if err != nil {
+			return
+		}
+		p, err := parsePlace(nil, config.URL)
+		if err != nil {
+			return
+		}
+		if again, _ := parsePlace(nil, p.String()); again != p || size < 0 || !fs.ValidPath(p.prefix+"name") {
+			t.Errorf("%q was read as %+v, size %d", url, p, size)
 		}
 	})
 }

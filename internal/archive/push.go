@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
@@ -86,7 +88,7 @@ func (p *push) run(ctx context.Context) (err error) {
 	if p.contents, err = p.load(ctx); err != nil {
 		return err
 	}
-	if p.strays > 1 || p.strays == 1 && !p.nextTaken {
+	if p.strays > 1 || p.strays == 1 && !p.nextTaken || p.nextNewer {
 		return p.brokenChain(p.contents)
 	}
 	if err := p.checkBuckets(ctx); err != nil {
@@ -333,6 +335,9 @@ func (p *push) putSegment(ctx context.Context, m *manifest, s *segment) (err err
 	if _, m.Root, err = p.tree.Consistency(ctx, m.Size); err != nil {
 		return err
 	}
+	if err := p.checkLines(ctx, m, s.lines); err != nil {
+		return err
+	}
 	if k := (keyRange{p.last().DataKeys + 1, m.DataKeys}); k.len() > 0 {
 		if err := p.putDataKeys(ctx, k); err != nil {
 			return err
@@ -345,6 +350,23 @@ func (p *push) putSegment(ctx context.Context, m *manifest, s *segment) (err err
 	}
 	m.Rows, err = p.locked.putLocked(ctx, fmt.Sprintf("rows/%012d.jsonl.zst", m.First), compressor().EncodeAll(s.lines, nil), p.until)
 	return err
+}
+
+// checkLines ties the bytes about to be locked to the checkpoint. The rows that
+// checkLedger verified came from an earlier read.
+func (p *push) checkLines(ctx context.Context, m *manifest, lines []byte) error {
+	leaves, err := p.tree.Subtrees(ctx, 0, m.First, int(m.Size-m.First))
+	if err != nil {
+		return err
+	}
+	seq := m.First
+	for line := range bytes.Lines(lines) {
+		if tlog.RecordHash(line[:len(line)-1]) != leaves[seq-m.First] {
+			return fault.Evidence("row %d of %s changed while it was being archived: run `ledgerctl verify`", seq, p.reader.Source())
+		}
+		seq++
+	}
+	return nil
 }
 
 // Extend locks everything in the archive for at least RetainDays from now, and
