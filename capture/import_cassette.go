@@ -49,7 +49,7 @@ func (im *importer) callOf(index int, x cassette.Interaction) ledger.Call {
 	x.Response.Header.Del("Content-Encoding")
 	return ledger.Call{
 		TenantID: im.options.Tenant, Subject: im.options.Subject, TurnID: importTurn, SeqWithinTurn: int64(index), Imported: true,
-		Family: info.Family, Model: info.Model, ServedModel: info.ServedModel, Outcome: info.Outcome, Usage: (*chain.Usage)(info.Usage),
+		Family: info.Family, Model: info.Model, ServedModel: info.ServedModel, Outcome: info.Outcome, Usage: info.Usage,
 		OccurredAt: x.Started, HTTPStatus: int64(x.Status), LatencyMs: milliseconds(x.Latency),
 		Request: ledger.Request{
 			Method: x.Method, URL: x.URL, Header: x.Request.Header, Body: x.Request.Body, Reconstructed: x.Request.Reconstructed,
@@ -182,15 +182,17 @@ func (im *importer) name(ctx context.Context) (string, error) {
 	return name, nil
 }
 
-// wouldScrub asks the ledger's scrubber, which a client of a server does not have.
-func (im *importer) wouldScrub(ctx context.Context, text string) (bool, error) {
-	local, ok := im.ledger.(interface {
+// wouldScrub asks the ledger's scrubber. A client of a server has none, so it
+// takes the ledger to scrub personal data: an id cannot be taken back.
+func (im *importer) wouldScrub(ctx context.Context, text string) (_ bool, err error) {
+	var scrubber redact.Scrubber
+	if local, ok := im.ledger.(interface {
 		Scrubber(context.Context) (redact.Scrubber, error)
-	})
-	if !ok {
-		return false, nil
+	}); ok {
+		scrubber, err = local.Scrubber(ctx)
+	} else {
+		scrubber, err = redact.New(redact.Config{Level: chain.ScrubPII, TokenKey: make([]byte, 16)}) // its tokens are not kept
 	}
-	scrubber, err := local.Scrubber(ctx)
 	if err != nil {
 		return false, err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/capture"
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/testenv"
+	"github.com/ledgerctl/ledgerctl/internal/testledger"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -153,6 +154,31 @@ func TestImportRecognisesFiles(t *testing.T) {
 	x.expect("ann@example.com.yaml", one, none, "unnamed", 1, 0)
 	x.expect("bob@example.com", other, none, "unnamed~2", 1, 0)
 	x.expect("ann@example.com.yaml", one, none, "unnamed", 0, 1)
+}
+
+func TestPersonalDataInANameStaysOutOfIDsThroughAServerToo(t *testing.T) {
+	x := newImportTarget(t, ledger.Settings{Scrub: chain.ScrubPII})
+	remote := struct{ capture.ImportTarget }{x.Ledger}
+	for _, target := range []capture.ImportTarget{remote, x.Ledger} {
+		got, err := capture.Import(t.Context(), target, "call +44 20 7946 0958.yaml", strings.NewReader(cassetteOf("m")), capture.ImportOptions{})
+		if err != nil || got.Session != "unnamed" {
+			t.Errorf("%T: got %+v, %v", target, got, err)
+		}
+	}
+}
+
+// Whatever a file holds, it is counted or refused, and a dry run stores nothing.
+func FuzzImport(f *testing.F) {
+	for _, seed := range []string{cassetteOf("m"), `{"x":[],"log":{"entries":[]}}`, `{"resourceSpans":[]}`, `{"v":2,"record":{"seq":0}}` + "\n", "\xff\xfe{\x00"} {
+		f.Add(seed)
+	}
+	l := testledger.Create(f, attest.Ephemeral(), ledger.Settings{})
+	f.Fuzz(func(t *testing.T, file string) {
+		got, err := capture.Import(t.Context(), l.Ledger, "fuzz", strings.NewReader(file), capture.ImportOptions{DryRun: true})
+		if err != nil && !errors.Is(err, ledger.ErrRefused) || err == nil && got.Records != got.Added+got.Duplicates || testledger.Must(l.Status(t.Context())).Size != 1 {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	})
 }
 
 func TestImportAfterErasure(t *testing.T) {

@@ -24,7 +24,7 @@ func (im *importer) traces(ctx context.Context, file []byte) error {
 	for i, c := range traces.Calls {
 		call := ledger.Call{
 			TenantID: im.options.Tenant, SessionID: cmp.Or(im.options.Session, c.TraceID), TurnID: c.SpanID, Imported: true,
-			Family: c.Family, Model: c.Model, ServedModel: c.ServedModel, Usage: (*chain.Usage)(c.Usage),
+			Family: c.Family, Model: c.Model, ServedModel: c.ServedModel, Usage: c.Usage,
 			OccurredAt: c.Started, LatencyMs: milliseconds(c.Latency), Subject: cmp.Or(im.options.Subject, c.User), Metadata: c.Metadata,
 			Request:  ledger.Request{Body: c.Request, Reconstructed: c.Request != nil},
 			Response: ledger.Response{Body: c.Response, Reconstructed: c.Response != nil},

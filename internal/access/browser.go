@@ -9,8 +9,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/chain"
 )
 
-// CookieName is the cookie of a signed-in browser.
-const CookieName = "ledgerctl-viewer"
+const cookieName = "ledgerctl-viewer"
 
 // cookieValue is derived from the token and is no bearer token itself. Browsers
 // send a cookie to every port of a host, so it must be good for reading at most.
@@ -20,7 +19,7 @@ func cookieValue(secret string) string {
 
 func cookie(r *http.Request, value string, seconds int) *http.Cookie {
 	return &http.Cookie{
-		Name: CookieName, Value: value, Path: "/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteStrictMode,
+		Name: cookieName, Value: value, Path: "/ui/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteStrictMode,
 		Secure: r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https",
 	}
 }
@@ -46,7 +45,7 @@ func SignOut(w http.ResponseWriter, r *http.Request) { http.SetCookie(w, cookie(
 // Browser returns who is signed in. The role is Read or ReadPayloads, whatever
 // else the token may do.
 func (t *Tokens) Browser(r *http.Request) (Principal, error) {
-	c, err := r.Cookie(CookieName)
+	c, err := r.Cookie(cookieName)
 	if err != nil {
 		return Principal{}, errUnknown
 	}

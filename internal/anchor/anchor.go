@@ -17,6 +17,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/cosig"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/wire"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -60,18 +61,18 @@ func New(config Config) (*Client, error) {
 		if err != nil {
 			return nil, err
 		}
-		at, err := parseEndpoint("witness", address)
+		at, err := wire.ParseEndpoint("a witness's address", address)
 		if err != nil {
 			return nil, err
 		}
-		c.witnesses = append(c.witnesses, witness{endpoint{at.url.JoinPath("add-checkpoint")}, key})
+		c.witnesses = append(c.witnesses, witness{endpoint{at.JoinPath("add-checkpoint")}, key})
 	}
 	for _, address := range config.Authorities {
-		at, err := parseEndpoint("timestamp authority", address)
+		at, err := wire.ParseEndpoint("a timestamp authority's address", address)
 		if err != nil {
 			return nil, err
 		}
-		c.authorities = append(c.authorities, authority{at, config.Roots})
+		c.authorities = append(c.authorities, authority{endpoint{at}, config.Roots})
 	}
 	return c, nil
 }

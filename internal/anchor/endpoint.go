@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"time"
-
-	"github.com/ledgerctl/ledgerctl/internal/fault"
 )
 
 const (
@@ -21,14 +19,6 @@ const (
 // An endpoint may be plain HTTP: what it is sent is public, and what it
 // answers is signed.
 type endpoint struct{ url *url.URL }
-
-func parseEndpoint(what, raw string) (endpoint, error) {
-	u, err := url.Parse(raw)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
-		return endpoint{}, fault.Refused("the address of a %s must be an http:// or https:// URL", what)
-	}
-	return endpoint{u}, nil
-}
 
 func (e endpoint) post(ctx context.Context, contentType string, body []byte) (status int, answer []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/ledgerctl/ledgerctl/chain"
-	"github.com/ledgerctl/ledgerctl/export"
+	"github.com/ledgerctl/ledgerctl/internal/access"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -34,7 +34,7 @@ func IsLoopback(host string) bool {
 type Evidence struct {
 	Checkpoint string       `json:"checkpoint"`
 	Parts      []chain.Part `json:"parts"`
-	// Consistency leads from the checkpoint of the size given as "since".
+	// Consistency leads from the checkpoint of the size given as "sinceSize".
 	Consistency []tlog.Hash `json:"consistency,omitempty"`
 }
 
@@ -42,7 +42,7 @@ type Evidence struct {
 // Evidence, among the key history, and not in Entries.
 type Rows struct {
 	Seqs     []int64           `json:"seqs"`
-	Entries  []json.RawMessage `json:"entries,omitempty"`
+	Entries  []json.RawMessage `json:"entries,omitzero"`
 	Evidence *Evidence         `json:"evidence,omitempty"`
 	// Cursor continues a listing. It is made from the last row returned.
 	Cursor string `json:"cursor,omitempty"`
@@ -86,16 +86,20 @@ type Scoped struct {
 	Reason
 }
 
-// Export is an [export.Request].
+// Export is an [export.Request]. It selects with the names that a listing takes.
 type Export struct {
 	Target
-	From     time.Time     `json:"from,omitzero"`
-	To       time.Time     `json:"to,omitzero"`
-	Period   string        `json:"period,omitempty"`
-	Payloads string        `json:"payloads,omitempty"`
-	Filter   export.Filter `json:"filter,omitzero"`
-	Profile  string        `json:"profile,omitempty"`
-	Since    string        `json:"since,omitempty"`
+	FromTime time.Time `json:"fromTime,omitzero"`
+	ToTime   time.Time `json:"toTime,omitzero"`
+	Period   string    `json:"period,omitempty"`
+	Model    Name      `json:"model,omitempty"`
+	Family   Name      `json:"family,omitempty"`
+	Stage    Name      `json:"stage,omitempty"`
+	Class    Name      `json:"class,omitempty"`
+	Outcome  Name      `json:"outcome,omitempty"`
+	Payloads string    `json:"payloads,omitempty"`
+	Profile  string    `json:"profile,omitempty"`
+	Since    string    `json:"since,omitempty"`
 	Reason
 }
 
@@ -105,9 +109,9 @@ type Release struct {
 	Reason
 }
 
-// Retention replaces a tenant's retention.
+// Retention replaces the retention of a tenant, which must be named.
 type Retention struct {
-	Tenant string `json:"tenant,omitempty"`
+	Tenant Name `json:"tenant,omitempty"`
 	ledger.Retention
 	Reason
 }
@@ -127,7 +131,7 @@ type Reapply struct {
 
 // Search looks for a text in a tenant's payloads.
 type Search struct {
-	Tenant string `json:"tenant,omitempty"`
+	Tenant Name   `json:"tenant,omitempty"`
 	Sought string `json:"text"`
 	Reason
 }
@@ -135,6 +139,20 @@ type Search struct {
 // Erasures answers a request that may erase several times, or not at all.
 type Erasures struct {
 	Erasures []*ledger.Erasure `json:"erasures"`
+}
+
+// NewToken asks for a token.
+type NewToken struct {
+	Role       access.Role `json:"role"`
+	Tenants    []string    `json:"tenants,omitempty"`
+	AllTenants bool        `json:"allTenants,omitempty"`
+	Name       string      `json:"name,omitempty"`
+	ExpiresAt  time.Time   `json:"expiresAt,omitzero"`
+}
+
+// Tokens lists tokens, oldest first.
+type Tokens struct {
+	Tokens []access.Token `json:"tokens"`
 }
 
 // Block is a run of stored lines, as they are.

@@ -26,8 +26,9 @@ type Failure struct {
 
 func (f *Failure) Error() string { return f.Message }
 
-// The codes that are not in classes.
+// The codes that a server also gives of its own accord.
 const (
+	CodeRefused     = "refused"
 	CodeTooLarge    = "too-large"
 	CodeTimeout     = "timeout"
 	CodeBusy        = "busy"
@@ -45,7 +46,7 @@ var classes = []struct {
 	{access.ErrForbidden, "forbidden", http.StatusForbidden},
 	{ledger.ErrNotFound, "not-found", http.StatusNotFound},
 	{ledger.ErrConflict, "conflict", http.StatusConflict},
-	{fault.ErrRefused, "refused", http.StatusBadRequest},
+	{fault.ErrRefused, CodeRefused, http.StatusBadRequest},
 }
 
 // Unwrap returns the classes and details that the failure stands for.

@@ -63,6 +63,9 @@ func ParseFilter(query url.Values) (f ledger.Filter, err error) {
 	f.From, errs[2] = Number(query, "fromSeq", 0)
 	f.To, errs[3] = Number(query, "toSeq", 0)
 	f.Reverse, errs[4] = Flag(query, "reverse")
+	if errs[3] == nil && f.To == 0 && query.Has("toSeq") { // the ledger would take it for no bound
+		errs[3] = fault.Refused("toSeq is excluded, so it must be at least 1")
+	}
 	return f, cmp.Or(errs[:]...)
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/api"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/wire"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -59,11 +60,11 @@ const (
 
 // New makes a client, and sends nothing yet.
 func New(config Config) (*Client, error) {
-	u, err := url.Parse(config.URL)
+	u, err := wire.ParseEndpoint("a server's address", config.URL)
 	switch {
-	case err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https":
-		return nil, fault.Refused("a server's URL looks like https://ledger.example:8477")
-	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
+	case err != nil:
+		return nil, err
+	case u.User != nil || u.RawQuery != "":
 		return nil, fault.Refused("a server's URL takes no password or query: put the token in $LEDGERCTL_TOKEN")
 	case u.Scheme == "http" && !api.IsLoopback(u.Hostname()) && !config.PlainHTTP:
 		return nil, fault.Refused("the token would cross the network unencrypted: use https://, or set LEDGERCTL_INSECURE_HTTP=1")

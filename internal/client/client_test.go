@@ -222,7 +222,7 @@ func TestASourceVerifiesAndCopiesAsTheDirectoryDoes(t *testing.T) {
 
 func TestTheTokenStaysWhereItBelongs(t *testing.T) {
 	for _, config := range []Config{
-		{URL: "http://ledger.invalid", Token: "t"}, {URL: "https://me:secret@ledger.invalid", Token: "t"},
+		{URL: "https://ledger.invalid:", Token: "t"}, {URL: "http://ledger.invalid", Token: "t"}, {URL: "https://me:secret@ledger.invalid", Token: "t"},
 		{URL: "https://ledger.invalid?token=secret", Token: "t"}, {URL: "https://ledger.invalid"}, {URL: "https://ledger.invalid", Token: "Bearer secret"},
 	} {
 		if _, err := New(config); !errors.Is(err, fault.ErrRefused) || strings.Contains(err.Error(), "secret") {

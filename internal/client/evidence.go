@@ -17,7 +17,7 @@ func (c *Client) proving(r request) (request, *checkpoint) {
 	query, since := url.Values{"proof": {"true"}}, c.seen.Load()
 	maps.Copy(query, r.query)
 	if since != nil {
-		query.Set("since", strconv.FormatInt(since.size, 10))
+		query.Set("sinceSize", strconv.FormatInt(since.size, 10))
 	}
 	r.query = query
 	return r, since

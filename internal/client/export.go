@@ -16,8 +16,9 @@ func (c *Client) Export(ctx context.Context, r export.Request, zip io.Writer) er
 		return err
 	}
 	response, err := c.open(ctx, post("/v1/exports", api.Export{
-		Target: target(ledger.Scope{Tenant: r.Tenant, Session: r.Session, Subject: r.Subject}), From: r.From, To: r.To, Period: r.Period,
-		Payloads: r.Payloads, Filter: r.Filter, Profile: r.Profile, Since: r.Since, Reason: reason(r.Reason),
+		Target: target(ledger.Scope{Tenant: r.Tenant, Session: r.Session, Subject: r.Subject}), FromTime: r.From, ToTime: r.To, Period: r.Period,
+		Payloads: r.Payloads, Profile: r.Profile, Since: r.Since, Reason: reason(r.Reason),
+		Model: api.Name(r.Filter.Model), Family: api.Name(r.Filter.Family), Stage: api.Name(r.Filter.Stage), Class: api.Name(r.Filter.Class), Outcome: api.Name(r.Filter.Outcome),
 	}))
 	if err != nil {
 		return err

@@ -51,8 +51,8 @@ func (c *Client) Entry(ctx context.Context, seq int64) (*chain.Entry, error) {
 }
 
 // Rows yields the matching rows that the token may see, as of when the loop
-// starts. Each is proven, and where the filter selects a counted run (the
-// ledger, a tenant or a session) a gap is an error. Only an export or a
+// starts. Each is proven, and where the filter selects whole tenants or a
+// session, a gap in one is an error. Only an export or a
 // session's proof shows that nothing is missing from the end.
 func (c *Client) Rows(ctx context.Context, filter ledger.Filter) iter.Seq2[*chain.Entry, error] {
 	return func(yield func(*chain.Entry, error) bool) {

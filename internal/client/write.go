@@ -232,7 +232,7 @@ func (c *Client) Release(ctx context.Context, seq int64, why ledger.Reason) (*ch
 
 // SetRetention replaces a tenant's retention.
 func (c *Client) SetRetention(ctx context.Context, tenant string, r ledger.Retention, why ledger.Reason) (*chain.Entry, error) {
-	return c.administer(ctx, post("/v1/retention", api.Retention{Tenant: tenant, Retention: r, Reason: reason(why)}), func(e *chain.Entry) bool {
+	return c.administer(ctx, post("/v1/retention", api.Retention{Tenant: api.Name(cmp.Or(tenant, ledger.DefaultTenant)), Retention: r, Reason: reason(why)}), func(e *chain.Entry) bool {
 		return inScope(e, chain.KindRetention, ledger.Scope{Tenant: tenant}) && e.FloorDays == r.FloorDays && e.CeilingDays == r.CeilingDays
 	})
 }
@@ -250,7 +250,7 @@ func (c *Client) Find(ctx context.Context, tenant, text string, why ledger.Reaso
 	var found ledger.Findings
 	before, err := c.known(ctx)
 	if err == nil {
-		err = c.json(ctx, post("/v1/searches", api.Search{Tenant: tenant, Sought: text, Reason: reason(why)}), &found)
+		err = c.json(ctx, post("/v1/searches", api.Search{Tenant: api.Name(tenant), Sought: text, Reason: reason(why)}), &found)
 	}
 	if err == nil {
 		err = c.checkNew(ctx, found.Row, before, chain.KindAccess, ledger.Scope{Tenant: tenant})
@@ -267,17 +267,21 @@ type Tokens struct{ *Client }
 // Create issues a token.
 func (t Tokens) Create(ctx context.Context, want access.Token) (issued access.Issued, err error) {
 	if _, err = t.known(ctx); err == nil {
-		err = t.json(ctx, post("/v1/tokens", want), &issued)
+		err = t.json(ctx, post("/v1/tokens", api.NewToken{
+			Role: want.Role, Tenants: want.Tenants, AllTenants: want.AllTenants, Name: want.Name, ExpiresAt: want.ExpiresAt,
+		}), &issued)
 	}
 	return issued, err
 }
 
 // List returns every token.
-func (t Tokens) List(ctx context.Context) (tokens []access.Token, err error) {
-	if _, err = t.known(ctx); err == nil {
-		err = t.json(ctx, get("/v1/tokens", nil), &tokens)
+func (t Tokens) List(ctx context.Context) ([]access.Token, error) {
+	var list api.Tokens
+	_, err := t.known(ctx)
+	if err == nil {
+		err = t.json(ctx, get("/v1/tokens", nil), &list)
 	}
-	return tokens, err
+	return list.Tokens, err
 }
 
 // Revoke ends a token.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/provider"
 )
 
@@ -19,7 +20,7 @@ type Call struct {
 	Family             string
 	Model, ServedModel string
 	Failed             bool
-	Usage              *provider.Usage
+	Usage              *chain.Usage
 	User               string // the end user, when a span names one
 
 	// JSON rebuilt from attributes. A body is nil when the spans kept no content.
@@ -206,7 +207,7 @@ func (s *span) family() string {
 	return provider.Other
 }
 
-func (s *span) usage() (usage *provider.Usage, err error) {
+func (s *span) usage() (usage *chain.Usage, err error) {
 	count := func(names ...string) *int64 {
 		for _, name := range names {
 			if value := s.values[name]; value != nil && value.Kind() != 'n' {
@@ -224,7 +225,7 @@ func (s *span) usage() (usage *provider.Usage, err error) {
 		return nil, err
 	}
 	zero := new(int64)
-	usage = &provider.Usage{
+	usage = &chain.Usage{
 		InputTokens: *input, OutputTokens: *cmp.Or(output, zero),
 		CachedTokens:     count("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
 		CacheWriteTokens: count("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens"),

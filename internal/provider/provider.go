@@ -11,6 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/wire"
 	"github.com/ledgerctl/ledgerctl/redact"
 )
@@ -38,12 +39,10 @@ type Exchange struct {
 // Info is what a call row needs to know about an exchange.
 type Info struct {
 	Family      string
-	API         string // such as "openai-chat"; empty for family Other
 	Model       string // as requested; never empty
 	ServedModel string
-	Outcome     string // "ok", "error", or "interrupted" for a stream that never reached its end
-	Streamed    bool
-	Usage       *Usage // nil when not reported
+	Outcome     string       // "ok", "error", or "interrupted" for a stream that never reached its end
+	Usage       *chain.Usage // nil when not reported
 }
 
 // Describe reads an exchange. With no response yet it still gives the family
@@ -54,9 +53,8 @@ func Describe(x Exchange) Info {
 		info.Outcome = "error"
 	}
 	path := strings.TrimRight(wire.Path(x.URL), "/")
-	api := apiOf(path)
-	if api == "" || x.Method != "" && !strings.EqualFold(x.Method, http.MethodPost) {
-		info.Streamed = isEventStream(x.Response)
+	family := familyOf(path)
+	if family == Other || x.Method != "" && !strings.EqualFold(x.Method, http.MethodPost) {
 		return info
 	}
 	var request struct {
@@ -71,11 +69,8 @@ func Describe(x Exchange) Info {
 	if model == "" && !bool(request.Messages) && !strings.HasSuffix(path, "/v1/responses") {
 		return info // paths such as /responses are not only used for models
 	}
-	info.API, info.Model = api, ModelName(model)
-	info.Family, _, _ = strings.Cut(api, "-")
-
-	report := readReport(x.Response, info.Family)
-	info.Streamed, info.Usage = report.streamed, report.usage
+	report := readReport(x.Response, family)
+	info.Family, info.Model, info.Usage = family, ModelName(model), report.usage
 	if served := ModelName(report.model); served != UnknownModel {
 		info.ServedModel = served
 	}
@@ -96,32 +91,31 @@ func (p *present) UnmarshalJSON(value []byte) error {
 	return nil
 }
 
-var apiBySuffix = []struct{ suffix, api string }{
-	{"/chat/completions", "openai-chat"},
-	{"/completions", "openai-completions"},
-	{"/responses", "openai-responses"},
-	{"/embeddings", "openai-embeddings"},
-	{"/v1/messages", "anthropic-messages"},
-	{":generateContent", "gemini-generate"},
-	{":streamGenerateContent", "gemini-generate"},
-	{":embedContent", "gemini-embeddings"},
-	{":batchEmbedContents", "gemini-embeddings"},
+var familyBySuffix = []struct{ suffix, family string }{
+	{"/completions", OpenAI},
+	{"/responses", OpenAI},
+	{"/embeddings", OpenAI},
+	{"/v1/messages", Anthropic},
+	{":generateContent", Gemini},
+	{":streamGenerateContent", Gemini},
+	{":embedContent", Gemini},
+	{":batchEmbedContents", Gemini},
 }
 
-func apiOf(path string) string {
+func familyOf(path string) string {
 	path = strings.ReplaceAll(path, "%3A", ":")
-	for _, known := range apiBySuffix {
+	for _, known := range familyBySuffix {
 		if strings.HasSuffix(path, known.suffix) {
-			return known.api
+			return known.family
 		}
 	}
 	onVertex := strings.Contains(path, "/publishers/anthropic/") && strings.HasSuffix(strings.ToLower(path), "rawpredict") &&
 		!strings.Contains(path, "/count-tokens")
 	onBedrock := strings.Contains(path, "/model/") && strings.Contains(path, "anthropic.") && strings.HasSuffix(path, "/invoke")
 	if onVertex || onBedrock {
-		return "anthropic-messages"
+		return Anthropic
 	}
-	return ""
+	return Other
 }
 
 func modelInPath(path string) string {

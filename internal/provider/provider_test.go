@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/ledgerctl/ledgerctl/chain"
 )
 
 func events(data ...string) []byte {
@@ -38,23 +40,23 @@ func TestDescribe(t *testing.T) {
 		want Info
 	}{
 		"a stream without usage": {Exchange{"POST", "/v1/chat/completions", model, chatStream, 200},
-			Info{OpenAI, "openai-chat", "m", "m-1", "ok", true, nil}},
+			Info{OpenAI, "m", "m-1", "ok", nil}},
 		"a cut stream": {Exchange{"POST", "/v1/chat/completions", model, chatStream[:120], 200},
-			Info{OpenAI, "openai-chat", "m", "m-1", "interrupted", true, nil}},
+			Info{OpenAI, "m", "m-1", "interrupted", nil}},
 		"cumulative usage": {Exchange{"POST", "/v1/messages?beta=true", model, messagesStream, 200},
-			Info{Anthropic, "anthropic-messages", "m", "m-1", "ok", true, &Usage{InputTokens: 7, OutputTokens: 9, CachedTokens: new(int64(4))}}},
+			Info{Anthropic, "m", "m-1", "ok", &chain.Usage{InputTokens: 7, OutputTokens: 9, CachedTokens: new(int64(4))}}},
 		"an error event": {Exchange{"POST", "/v1/messages", model, events(`{"type":"error","error":{}}`), 200},
-			Info{Anthropic, "anthropic-messages", "m", "", "error", true, nil}},
+			Info{Anthropic, "m", "", "error", nil}},
 		"absurd counts": {Exchange{"POST", "/v1/completions", model, []byte(`{"usage":{"prompt_tokens":-1}}`), 200},
-			Info{OpenAI, "openai-completions", "m", "", "ok", false, nil}},
+			Info{OpenAI, "m", "", "ok", nil}},
 		"a model in the path, and no response": {Exchange{"POST", "/v1beta/models/g:generateContent", nil, nil, 0},
-			Info{Gemini, "gemini-generate", "g", "", "error", false, nil}},
+			Info{Gemini, "g", "", "error", nil}},
 		"text in place of a model": {Exchange{"POST", "/v1/embeddings", []byte(`{"model":"my diary"}`), nil, 400},
-			Info{OpenAI, "openai-embeddings", UnknownModel, "", "error", false, nil}},
+			Info{OpenAI, UnknownModel, "", "error", nil}},
 		"another service's responses": {Exchange{"POST", "/forms/7/responses", []byte(`{}`), []byte(`{"error":1}`), 201},
-			Info{Other, "", UnknownModel, "", "ok", false, nil}},
+			Info{Other, UnknownModel, "", "ok", nil}},
 		"a listing": {Exchange{"GET", "/v1/chat/completions", nil, nil, 200},
-			Info{Other, "", UnknownModel, "", "ok", false, nil}},
+			Info{Other, UnknownModel, "", "ok", nil}},
 	} {
 		if got := Describe(c.Exchange); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v (%+v), want %+v", name, got, got.Usage, c.want)

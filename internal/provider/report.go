@@ -6,23 +6,14 @@ import (
 	"encoding/json"
 	"math"
 	"strconv"
-)
 
-// Usage counts tokens the same way for every provider: InputTokens includes
-// the cached and cache-write tokens, OutputTokens includes reasoning. A part
-// is nil when the provider did not report it.
-type Usage struct {
-	InputTokens      int64
-	OutputTokens     int64
-	CachedTokens     *int64
-	CacheWriteTokens *int64
-	ReasoningTokens  *int64
-}
+	"github.com/ledgerctl/ledgerctl/chain"
+)
 
 // report is what a response says about itself.
 type report struct {
 	model                      string
-	usage                      *Usage
+	usage                      *chain.Usage
 	streamed, finished, failed bool
 }
 
@@ -173,19 +164,24 @@ func (c *counts) update(n counts) {
 		n.OutputDetails.Thinking, c.OutputDetails.Reasoning)
 }
 
-func (c *counts) usage(input, output int64) *Usage {
+func (c *counts) usage(input, output int64) *chain.Usage {
 	if !c.Input.known {
 		return nil
 	}
-	return &Usage{input, output, c.CacheRead.part(), c.CacheWrite.part(), c.OutputDetails.Reasoning.part()}
+	return &chain.Usage{
+		InputTokens: input, OutputTokens: output,
+		CachedTokens: c.CacheRead.part(), CacheWriteTokens: c.CacheWrite.part(), ReasoningTokens: c.OutputDetails.Reasoning.part(),
+	}
 }
 
 // openAI trusts the total where it exceeds the sum: xAI and Gemini's
 // compatible endpoint leave reasoning out of completion_tokens.
-func (c *counts) openAI() *Usage { return c.usage(c.Input.n, max(c.Output.n, c.Total.n-c.Input.n)) }
+func (c *counts) openAI() *chain.Usage {
+	return c.usage(c.Input.n, max(c.Output.n, c.Total.n-c.Input.n))
+}
 
 // anthropic adds the cache reads and writes, which input_tokens leaves out.
-func (c *counts) anthropic() *Usage {
+func (c *counts) anthropic() *chain.Usage {
 	return c.usage(c.Input.n+c.CacheRead.n+c.CacheWrite.n, c.Output.n)
 }
 
@@ -197,11 +193,11 @@ type geminiCounts struct {
 	Thoughts   count `json:"thoughtsTokenCount"`
 }
 
-func (g geminiCounts) normalised() *Usage {
+func (g geminiCounts) normalised() *chain.Usage {
 	if !g.Prompt.known {
 		return nil
 	}
-	return &Usage{
+	return &chain.Usage{
 		InputTokens: g.Prompt.n + g.ToolPrompt.n, OutputTokens: g.Candidates.n + g.Thoughts.n,
 		CachedTokens: g.Cached.part(), ReasoningTokens: g.Thoughts.part(),
 	}

@@ -80,9 +80,11 @@ func TestRealTrafficMatchesWhatProvidersReported(t *testing.T) {
 			}
 		}
 		info := Describe(r.Exchange)
-		check("API", info.API, r.want["api"])
+		family, _, _ := strings.Cut(r.want["api"], "-")
+		_, streamed := documents(r.Response)
+		check("family", info.Family, family)
 		check("status", int64(r.Status), number("status"))
-		check("streamed", info.Streamed, r.want["stream"] == "yes")
+		check("streamed", streamed, r.want["stream"] == "yes")
 		check("served model", info.ServedModel, r.want["model"])
 		check("model unknown", info.Model == UnknownModel, false)
 		outcome := "ok"

@@ -92,3 +92,21 @@ func TestTakeIdentity(t *testing.T) {
 		}
 	}
 }
+
+func FuzzParseUpstreams(f *testing.F) {
+	f.Add("Up=https://me:pw@a.test:8/v1?v=1")
+	f.Add("up=http://a.test:")
+	f.Fuzz(func(t *testing.T, pair string) {
+		upstreams, err := ParseUpstreams([]string{pair})
+		if err != nil {
+			return
+		}
+		for _, name := range upstreams.Names() {
+			target, _, err := resolve(upstreams, "/"+name+"/x")
+			base, _ := url.Parse(upstreams[name])
+			if to, bad := url.Parse(target); err != nil || bad != nil || to.Hostname() == "" || to.Host != base.Host {
+				t.Errorf("with %q, %s leads to %q: %v", pair, name, target, err)
+			}
+		}
+	})
+}

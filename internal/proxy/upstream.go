@@ -64,14 +64,8 @@ func ParseUpstreams(pairs []string) (Upstreams, error) {
 
 func (u Upstreams) set(name, base, source string) error {
 	base = strings.TrimSpace(base)
-	parsed, err := url.Parse(base)
-	if err != nil || parsed.Host == "" || parsed.Fragment != "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
-		// The value is not repeated: it may hold a credential.
-		return fault.Refused("%s must be a URL that begins with http:// or https://", source)
-	}
-	if parsed.Hostname() == "" || strings.HasSuffix(parsed.Host, ":") {
-		// Dialling would fill in this machine or the default port, which nobody chose.
-		return fault.Refused("%s has an empty host or port; is a variable in it unset?", source)
+	if _, err := wire.ParseEndpoint(source, base); err != nil {
+		return err
 	}
 	u[name] = base
 	return nil

@@ -31,6 +31,10 @@ const (
 	linger = time.Second
 )
 
+// ErrNoRow matches the failure to record a call that has left. Its intent
+// remains, and becomes an interrupted row.
+var ErrNoRow = errors.New("the call was sent, but its row could not be written")
+
 var errTooLong = errors.New("the response was cut off at the limit of 64 MiB")
 
 // An exchange is a call between its intent and its row. One goroutine at a time
@@ -65,7 +69,7 @@ func (x *exchange) finish(cause error) error {
 	info := provider.Describe(provider.Exchange{
 		Method: call.Request.Method, URL: call.Request.URL, Request: call.Request.Body, Response: decoded, Status: int(call.HTTPStatus),
 	})
-	call.ServedModel, call.Usage, call.Outcome = info.ServedModel, (*chain.Usage)(info.Usage), info.Outcome
+	call.ServedModel, call.Usage, call.Outcome = info.ServedModel, info.Usage, info.Outcome
 	switch {
 	case cause == nil:
 	case x.ctx.Err() == nil:
@@ -87,7 +91,7 @@ func (x *exchange) finish(cause error) error {
 		ack, err = x.intent.Finish(ctx, call)
 	}
 	if err != nil {
-		return fmt.Errorf("the call was sent, but its row could not be written: %w", err)
+		return fmt.Errorf("%w: %w", ErrNoRow, err)
 	}
 	if onRow := x.recorder.config.OnRow; onRow != nil {
 		onRow(call, ack)

@@ -39,7 +39,7 @@ func Into(l *ledger.Ledger) Ledgers {
 // Config says where calls go and where they are recorded.
 type Config struct {
 	Ledgers Ledgers
-	// Upstreams are where ServeHTTP may forward. RoundTrip follows its request's URL.
+	// Upstreams are where Forward may forward. RoundTrip follows its request's URL.
 	Upstreams proxy.Upstreams
 	// Transport reaches the upstreams. By default it is like http.DefaultTransport.
 	Transport http.RoundTripper
@@ -102,49 +102,42 @@ func NewSessionName() string {
 	return "run-" + time.Now().UTC().Format("20060102T150405Z") + "-" + strings.ToLower(rand.Text()[:10])
 }
 
-type tenantKey struct{}
-
-// ErrOtherTenant refuses a request that names a tenant other than its forced one.
-var ErrOtherTenant = fault.Refused("Ledger-Tenant names a tenant that this caller may not write to")
-
-// WithTenant forces the tenant of the requests that carry the context.
-func WithTenant(ctx context.Context, tenant string) context.Context {
-	return context.WithValue(ctx, tenantKey{}, tenant)
-}
-
-// ServeHTTP forwards a request at a [proxy.Address] to its upstream.
+// ServeHTTP answers with the result of [Recorder.Forward], errors in full.
 func (r *Recorder) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	address, err := proxy.ParseAddress(req.URL)
-	if err == nil && address.Name == "" && address.Session != "" {
-		w.WriteHeader(http.StatusNoContent) // a session announces itself; only replay cares
-		return
-	}
-	var resp *http.Response
-	if err == nil {
-		resp, err = r.forwardTo(address, req)
-	}
-	if failed, ok := errors.AsType[upstreamError](err); ok {
-		resp = proxy.NoAnswer(failed.error)
-	} else if err != nil {
-		r.report(err)
-		if req.Context().Value(tenantKey{}) != nil && !errors.Is(err, fault.ErrRefused) {
-			err = errors.New("the call could not be recorded; the server's log says why")
-		}
+	resp, err := r.Forward(req)
+	if err != nil {
 		resp = errorResponse(err)
 	}
 	proxy.Relay(w, resp)
 }
 
+// Forward sends a request at a [proxy.Address] to its upstream. An error is a
+// refusal or a failure to record; an upstream that fails is a response.
+func (r *Recorder) Forward(req *http.Request) (resp *http.Response, err error) {
+	address, err := proxy.ParseAddress(req.URL)
+	if err == nil && address.Name == "" && address.Session != "" {
+		// A session announces itself; only replay cares.
+		return &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody}, nil
+	}
+	if err == nil {
+		resp, err = r.forwardTo(address, req)
+	}
+	if failed, ok := errors.AsType[upstreamError](err); ok {
+		return proxy.NoAnswer(failed.error), nil
+	} else if err != nil {
+		r.report(err)
+	}
+	return resp, err
+}
+
 func errorResponse(err error) *http.Response {
 	switch {
-	case errors.Is(err, ErrOtherTenant):
-		return proxy.ErrorResponse(http.StatusForbidden, "refused", err.Error())
 	case errors.Is(err, wire.ErrTooLarge):
-		return proxy.ErrorResponse(http.StatusRequestEntityTooLarge, "refused", err.Error())
+		return proxy.ErrorResponse(http.StatusRequestEntityTooLarge, "too-large", err.Error())
 	case errors.Is(err, fault.ErrRefused):
 		return proxy.ErrorResponse(http.StatusBadRequest, "refused", err.Error())
 	}
-	return proxy.ErrorResponse(http.StatusServiceUnavailable, "unrecorded", err.Error())
+	return proxy.ErrorResponse(http.StatusServiceUnavailable, "unavailable", err.Error())
 }
 
 func (r *Recorder) forwardTo(address proxy.Address, in *http.Request) (*http.Response, error) {
@@ -242,10 +235,6 @@ func (r *Recorder) describe(req *http.Request, body []byte, session string) (led
 	if err != nil {
 		return ledger.Call{}, err
 	}
-	forced, _ := req.Context().Value(tenantKey{}).(string)
-	if forced != "" && id.Tenant != "" && id.Tenant != forced {
-		return ledger.Call{}, ErrOtherTenant
-	}
 	if session = cmp.Or(id.Session, session, r.config.Session); session == "" {
 		session = NewSessionName()
 	}
@@ -257,7 +246,7 @@ func (r *Recorder) describe(req *http.Request, body []byte, session string) (led
 	request := ledger.Request{Method: cmp.Or(req.Method, http.MethodGet), URL: req.URL.String(), Header: header, Body: body}
 	info := provider.Describe(provider.Exchange{Method: request.Method, URL: request.URL, Request: body})
 	return ledger.Call{
-		TenantID: cmp.Or(forced, id.Tenant, r.config.Tenant, ledger.DefaultTenant), SessionID: session,
+		TenantID: cmp.Or(id.Tenant, r.config.Tenant, ledger.DefaultTenant), SessionID: session,
 		TurnID: cmp.Or(id.Turn, defaultTurn), StageID: id.Stage, SeqWithinTurn: ledger.NextInTurn, CallClass: id.CallClass,
 		Family: info.Family, Model: info.Model, Subject: id.Subject, Request: request,
 	}, nil

@@ -320,11 +320,6 @@ func TestWhatCannotBeRecordedIsNotSent(t *testing.T) {
 			t.Errorf("%v: status %d", header, status)
 		}
 	}
-	w, req := httptest.NewRecorder(), httptest.NewRequestWithContext(WithTenant(t.Context(), "acme"), "POST", "/openai/x", nil)
-	req.Header.Set("Ledger-Tenant", "other")
-	if r.recorder.ServeHTTP(w, req); w.Code != 403 {
-		t.Errorf("another tenant: status %d", w.Code)
-	}
 	if runtime.GOOS == "windows" {
 		return // it does not remove open files
 	}
@@ -336,10 +331,10 @@ func TestWhatCannotBeRecordedIsNotSent(t *testing.T) {
 	}
 }
 
-func TestForcedTenant(t *testing.T) {
+func TestAnIdleSessionIsForgotten(t *testing.T) {
 	r := newRig(t, func(http.ResponseWriter, *http.Request) {})
-	r.recorder.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(WithTenant(t.Context(), "acme"), "GET", "/openai/models", nil))
-	if row, _ := r.onlyRow(); row.TenantID != "acme" || len(r.recorder.inFlight) != 0 {
+	r.recorder.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), "GET", "/openai/models", nil))
+	if row, _ := r.onlyRow(); row.TenantID != ledger.DefaultTenant || len(r.recorder.inFlight) != 0 {
 		t.Errorf("tenant %s, %d sessions remembered", row.TenantID, len(r.recorder.inFlight))
 	}
 }

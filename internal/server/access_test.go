@@ -40,7 +40,7 @@ var accessTable = []struct{ request, body, roles, reach string }{
 	{"GET /v1/whoami", "", "WRPA", own},
 	{"GET /v1/status", "", "WRPA", own},
 	{"GET /v1/checkpoint", "", "WRPA", own},
-	{"GET /v1/head?since=1", "", "WRPA", own},
+	{"GET /v1/head?sinceSize=1", "", "WRPA", own},
 	{"POST /v1/records?proof=true", record("acme", "$SUBJECT"), "WA", byName},
 	{"POST /v1/records?dryRun=true", record("acme", "$SUBJECT"), "WA", byName},
 	{"POST /v1/records", `{"tenantId":"acme","sessionId":"$SUBJECT","event":"note","eventSeq":0}`, "WA", byName},
@@ -86,16 +86,17 @@ var accessTable = []struct{ request, body, roles, reach string }{
 }
 
 type caller struct {
-	name, token, cookie string
-	role                string // a letter of the table, or "" for none
-	tenant              string // "" for all
+	name, token string
+	cookie      *http.Cookie
+	role        string // a letter of the table, or "" for none
+	tenant      string // "" for all
 }
 
-func (c caller) expected(method, roles, reach string) int {
+func (c caller) expected(roles, reach string) int {
 	switch {
 	case reach == open:
 		return 200
-	case c.role == "" || c.cookie != "" && method != http.MethodGet:
+	case c.role == "":
 		return 401
 	case !strings.Contains(roles, c.role):
 		return 403
@@ -120,9 +121,7 @@ func TestEveryRouteAgainstEveryRoleAndAForeignTenant(t *testing.T) {
 	must(f.tokens.Revoke(t.Context(), access.IDOf(revoked)))
 	callers := []caller{
 		{name: "no token"}, {name: "a revoked token", token: revoked}, {name: "a wrong secret", token: admin[:len(admin)-1] + "a"},
-		{name: "a cookie as a bearer token", token: f.cookie(admin)}, {name: "a bearer token as a cookie", cookie: admin},
-		{name: "an administrator's cookie", cookie: f.cookie(admin), role: "P"},
-		{name: "a rival's cookie", cookie: f.cookie(f.token(access.Read, "rival")), role: "R", tenant: "rival"},
+		{name: "a cookie as a bearer token", token: f.cookie(admin).Value}, {name: "the viewer's cookie", cookie: f.cookie(admin)},
 	}
 	for i, role := range []access.Role{access.Write, access.Read, access.ReadPayloads, access.Administer} {
 		for _, tenants := range [][]string{nil, {"acme"}, {"rival"}} {
@@ -142,8 +141,8 @@ func TestEveryRouteAgainstEveryRoleAndAForeignTenant(t *testing.T) {
 					"$TOKEN", access.IDOf(f.token(access.Read)), "$RECEIPT", string(receipt))
 			}
 			r := f.request(c.token, fill.Replace(row.request), fill.Replace(row.body), tenantHeader, "acme")
-			if c.cookie != "" {
-				r.AddCookie(&http.Cookie{Name: access.CookieName, Value: c.cookie})
+			if c.cookie != nil {
+				r.AddCookie(c.cookie)
 			}
 			_, pattern := f.mux.Handler(r)
 			covered[pattern] = true
@@ -152,7 +151,7 @@ func TestEveryRouteAgainstEveryRoleAndAForeignTenant(t *testing.T) {
 			body := string(must(io.ReadAll(response.Body)))
 			response.Body.Close()
 
-			want := c.expected(r.Method, row.roles, row.reach)
+			want := c.expected(row.roles, row.reach)
 			if response.StatusCode != want {
 				t.Errorf("%s with %s: status %d, want %d: %.200s", row.request, c.name, response.StatusCode, want, body)
 			}
@@ -240,4 +239,7 @@ func TestASlipCannotWidenAnErasure(t *testing.T) {
 	f.expect(400, token, "POST /v1/erasures?subject=ada", `{"tenant":"acme","reason":"r"}`)
 	f.expect(400, token, "POST /v1/erasures", `{"reason":"r"}`)
 	f.expect(400, token, "POST /v1/erasures", `{"tenant":"acme"}`)
+	for _, tenant := range []string{``, `"tenant":"",`, `"tenant":null,`} {
+		f.expect(400, token, "POST /v1/retention", `{`+tenant+`"ceilingDays":1}`)
+	}
 }

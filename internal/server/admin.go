@@ -62,8 +62,8 @@ func (s *Server) reapply(c *call) error {
 		return err
 	}
 	erasure, err := s.ledger.Reapply(c.unstoppable(), []byte(request.Receipt), c.reason(request.Reason))
-	var result api.Erasures
-	if result.Erasures = []*ledger.Erasure{}; erasure != nil {
+	result := api.Erasures{Erasures: []*ledger.Erasure{}}
+	if erasure != nil {
 		result.Erasures = append(result.Erasures, erasure)
 	}
 	return c.answer(result, err)
@@ -118,11 +118,14 @@ func (s *Server) retention(c *call) error {
 	if err := c.decode(&request); err != nil {
 		return err
 	}
-	if err := c.who.NeedTenant(request.Tenant); err != nil {
+	if request.Tenant == "" { // a ceiling destroys data, so no tenant is assumed
+		return fault.Refused("give a tenant")
+	}
+	if err := c.who.NeedTenant(string(request.Tenant)); err != nil {
 		return err
 	}
 	return s.administer(c, func(ctx context.Context) (*chain.Entry, error) {
-		return s.ledger.SetRetention(ctx, request.Tenant, request.Retention, c.reason(request.Reason))
+		return s.ledger.SetRetention(ctx, string(request.Tenant), request.Retention, c.reason(request.Reason))
 	})
 }
 
@@ -141,20 +144,25 @@ func (s *Server) search(c *call) error {
 	if err := c.decode(&request); err != nil {
 		return err
 	}
-	if err := c.who.NeedTenant(request.Tenant); err != nil {
+	if err := c.who.NeedTenant(string(request.Tenant)); err != nil {
 		return err
 	}
-	return c.answer(s.ledger.Find(c.ctx, request.Tenant, request.Sought, c.reason(request.Reason)))
+	return c.answer(s.ledger.Find(c.ctx, string(request.Tenant), request.Sought, c.reason(request.Reason)))
 }
 
-func (s *Server) listTokens(c *call) error { return c.answer(s.tokens.List(c.ctx)) }
+func (s *Server) listTokens(c *call) error {
+	tokens, err := s.tokens.List(c.ctx)
+	return c.answer(api.Tokens{Tokens: tokens}, err)
+}
 
 func (s *Server) createToken(c *call) error {
-	var want access.Token
+	var want api.NewToken
 	if err := c.decode(&want); err != nil {
 		return err
 	}
-	issued, err := s.tokens.Create(c.ctx, want)
+	issued, err := s.tokens.Create(c.ctx, access.Token{
+		Principal: access.Principal{Role: want.Role, Tenants: want.Tenants, AllTenants: want.AllTenants}, Name: want.Name, ExpiresAt: want.ExpiresAt,
+	})
 	if err == nil {
 		s.log.Info("token created", "id", issued.ID, "role", issued.Role, "by", c.who.ID)
 	}

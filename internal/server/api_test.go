@@ -79,10 +79,10 @@ func TestPagesCoverATokensTenantsOnceAndInOrder(t *testing.T) {
 			}
 		}
 	}
-	if page := f.page(f.token(access.Read), "reverse=true&cursor=0"); len(page.Seqs) != 0 {
+	if page := f.page(f.token(access.Read), "reverse=true&cursor=0"); len(page.Seqs) != 0 || page.Entries == nil {
 		t.Errorf("before row 0 came %v", page.Seqs)
 	}
-	for _, query := range []string{"tenat=a", "tenant=", "limit=0", "limit=1001", "cursor=x", "fromSeq=-1", "fromTime=soon", "kind=cal", "tenant=a&tenant=b", "proof=maybe", "%zz"} {
+	for _, query := range []string{"tenat=a", "tenant=", "limit=0", "limit=1001", "cursor=x", "fromSeq=-1", "fromTime=soon", "kind=cal", "tenant=a&tenant=b", "proof=maybe", "toSeq=0", "sinceSize=1", "%zz"} {
 		f.expect(400, token, "GET /v1/rows?"+query, "")
 	}
 	f.expect(405, token, "DELETE /v1/rows/1", "")

@@ -22,8 +22,11 @@ func (s *Server) export(c *call) error {
 	c.w.Header().Set("Content-Type", "application/zip")
 	c.w.Header().Set("Content-Disposition", `attachment; filename="export.zip"`)
 	_, err = export.Write(c.ctx, c.w, s.ledger, export.Request{
-		Tenant: scope.Tenant, Session: scope.Session, Subject: scope.Subject, From: request.From, To: request.To, Period: request.Period,
-		Payloads: request.Payloads, Filter: request.Filter, Profile: request.Profile, Since: request.Since, Reason: c.reason(request.Reason),
+		Tenant: scope.Tenant, Session: scope.Session, Subject: scope.Subject, From: request.FromTime, To: request.ToTime, Period: request.Period,
+		Payloads: request.Payloads, Profile: request.Profile, Since: request.Since, Reason: c.reason(request.Reason),
+		Filter: export.Filter{
+			Model: string(request.Model), Family: string(request.Family), Stage: string(request.Stage), Class: string(request.Class), Outcome: string(request.Outcome),
+		},
 	}, export.Options{Anchor: s.anchorExport})
 	if problem, ok := errors.AsType[*chain.Problem](err); ok && request.Since != "" && (problem.Class == chain.ClassFork || problem.Class == chain.ClassRollback) {
 		// The fault may lie in the caller's checkpoint, so it is no failure of the server's.

@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
 
-	"github.com/ledgerctl/ledgerctl/internal/access"
+	"github.com/ledgerctl/ledgerctl/internal/api"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/proxy"
 	"github.com/ledgerctl/ledgerctl/internal/recorder"
+	"github.com/ledgerctl/ledgerctl/internal/wire"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -49,12 +49,25 @@ func (s *Server) gateway(c *call) error {
 	if err := c.who.NeedTenant(header.Get(tenantHeader)); err != nil {
 		return err
 	}
-	// No credential of ours may reach a provider.
-	header.Del(tokenHeader)
-	header["Cookie"] = slices.DeleteFunc(header["Cookie"], func(line string) bool { return strings.Contains(line, access.CookieName+"=") })
-	if len(header["Cookie"]) == 0 {
-		header.Del("Cookie")
+	header.Del(tokenHeader) // it must not reach a provider
+	var err error
+	http.StripPrefix("/gateway", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var answer *http.Response
+		if answer, err = s.recorder.Forward(r); err == nil {
+			proxy.Relay(w, answer)
+		}
+	})).ServeHTTP(c.w, c.r)
+	if errors.Is(err, wire.ErrTooLarge) {
+		return tooLarge("%v", err)
 	}
-	http.StripPrefix("/gateway", s.recorder).ServeHTTP(c.w, c.r)
-	return nil
+	return err
+}
+
+// failAsProvider words a failure so that the providers' SDKs can show it.
+func (c *call) failAsProvider(f api.Failure) {
+	answer := proxy.ErrorResponse(f.Status, f.Code, f.Message)
+	if f.Status == http.StatusTooManyRequests {
+		answer.Header.Del("X-Should-Retry") // nothing was sent
+	}
+	proxy.Relay(c.w, answer)
 }

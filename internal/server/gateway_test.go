@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/access"
+	"github.com/ledgerctl/ledgerctl/internal/api"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/proxy"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -28,7 +31,7 @@ func TestTheGatewayPassesOnOnlyTheProvidersCredential(t *testing.T) {
 	defer upstream.Close()
 	f := start(t, Config{Upstreams: proxy.Upstreams{"up": upstream.URL + "/v1"}})
 	token := f.token(access.Write, "acme")
-	got := f.expect(200, token, "POST /gateway/up/a%2Fb/chat?v=1", `{"model":"m"}`, "Authorization", "Bearer theirs", "Cookie", access.CookieName+"=lct_x", "Ledger-Session", "s1")
+	got := f.expect(200, token, "POST /gateway/up/a%2Fb/chat?v=1", `{"model":"m"}`, "Authorization", "Bearer theirs", "Ledger-Session", "s1")
 	if !strings.HasPrefix(got, "/v1/a%2Fb/chat?v=1\n") || !strings.Contains(got, "Bearer theirs") || strings.Contains(got, "lct_") || strings.Contains(got, "Ledger-") {
 		t.Errorf("the upstream got:\n%s", got)
 	}
@@ -39,6 +42,26 @@ func TestTheGatewayPassesOnOnlyTheProvidersCredential(t *testing.T) {
 	f.expect(400, token, "POST /gateway/up/chat", "{}", tenantHeader, "acme", tenantHeader, "rival")
 	f.expect(400, token, "POST /gateway/unnamed/chat", "{}")
 	f.expect(403, f.token(access.Write, "acme", "beta"), "POST /gateway/up/chat", "{}")
+}
+
+func TestTheGatewayFailsAsAProviderAndKeepsTheCauseFromATenant(t *testing.T) {
+	upstream := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the upstream was called") }))
+	defer upstream.Close()
+	f := start(t, Config{Upstreams: proxy.Upstreams{"up": upstream.URL}})
+	tenant, operator := f.token(access.Write, "acme"), f.token(access.Administer)
+	intents := filepath.Join(f.l.Dir, "intents")
+	must(0, errors.Join(os.RemoveAll(intents), os.WriteFile(intents, nil, 0o600)))
+	for _, c := range []struct {
+		token, code string
+		namesFiles  bool
+	}{{operator, api.CodeUnavailable, true}, {tenant, api.CodeUnavailable, false}, {"", "unauthenticated", false}} {
+		response := must(http.DefaultClient.Do(f.request(c.token, "POST /gateway/up/chat", `{"model":"m"}`)))
+		failure := decoded[struct{ Error struct{ Message string } }](string(must(io.ReadAll(response.Body))))
+		response.Body.Close()
+		if code := response.Header.Get("Ledger-Error"); code != c.code || strings.Contains(failure.Error.Message, f.l.Dir) != c.namesFiles {
+			t.Errorf("want %s, naming files %t; got %s: %s", c.code, c.namesFiles, code, failure.Error.Message)
+		}
+	}
 }
 
 func TestShutdownWaitsForStreamsAndThenCancelsThem(t *testing.T) {

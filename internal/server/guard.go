@@ -33,19 +33,21 @@ type call struct {
 	body  []byte
 	// whole is false while some of the body is unread.
 	whole bool
+	// toGateway means that the caller is a provider's SDK.
+	toGateway bool
 }
 
 // guard is the only way to a handler.
 func (s *Server) guard(route route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		began := time.Now()
-		c := &call{ctx: r.Context(), w: newResponse(w, s.config.Limits.Timeout), r: r, whole: r.ContentLength == 0}
+		c := &call{ctx: r.Context(), w: newResponse(w, s.config.Limits.Timeout), r: r, whole: r.ContentLength == 0, toGateway: route.credential == ledgerToken}
 		var err error
 		defer func() { s.observe(route, c, began, err) }() // also when a stream is aborted
 		if !c.whole {
 			_ = c.w.control.SetReadDeadline(began.Add(s.config.Limits.Timeout)) // a test's recorder has none
 		}
-		if route.credential != ledgerToken {
+		if !c.toGateway {
 			w.Header().Set("Cache-Control", "no-store")
 			w.Header().Set("X-Content-Type-Options", "nosniff")
 		}
@@ -115,9 +117,6 @@ func (s *Server) authenticate(route route, r *http.Request) (access.Principal, e
 		return s.tokens.Authenticate(r.Context(), r.Header.Get(tokenHeader))
 	}
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if scheme == "" && r.Method == http.MethodGet {
-		return s.tokens.Browser(r)
-	}
 	if !strings.EqualFold(scheme, "Bearer") {
 		return access.Principal{}, fmt.Errorf("%w: send the header Authorization: Bearer TOKEN", access.ErrUnauthenticated)
 	}
@@ -199,7 +198,7 @@ func (c *call) fail(err error) {
 		f = api.Failure{Status: statusClientGone, Code: api.CodeUnavailable, Message: "the request was cancelled"}
 	case !c.who.AllTenants || !c.who.Can(access.Read):
 		// The cause may name files, hosts, or other tenants' rows.
-		f.Problem, f.Message = nil, "the ledger could not do this, and the server's log says why; an append may be repeated safely"
+		f = api.Failure{Status: f.Status, Code: f.Code, Message: "the ledger could not do this, and the server's log says why; an append may be repeated safely"}
 	}
 	header := c.w.Header()
 	switch f.Status {
@@ -210,6 +209,10 @@ func (c *call) fail(err error) {
 	}
 	if !c.whole && c.r.ProtoMajor == 1 {
 		header.Set("Connection", "close") // or the answer would wait for the body
+	}
+	if c.toGateway {
+		c.failAsProvider(f)
+		return
 	}
 	header.Del("Content-Disposition")
 	header.Set("Content-Type", "application/json")

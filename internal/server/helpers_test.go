@@ -61,12 +61,12 @@ func (f *fixture) token(role access.Role, tenants ...string) string {
 	return must(f.tokens.Create(f.t.Context(), want)).Secret
 }
 
-func (f *fixture) cookie(token string) string {
+func (f *fixture) cookie(token string) *http.Cookie {
 	w := httptest.NewRecorder()
 	if err := f.tokens.SignIn(w, httptest.NewRequest(http.MethodPost, "/", nil), token); err != nil {
 		f.t.Fatal(err)
 	}
-	return w.Result().Cookies()[0].Value
+	return w.Result().Cookies()[0]
 }
 
 func (f *fixture) add(tenant, subject string) int64 {

@@ -5,7 +5,8 @@ info:
   description: >-
     The API of `ledgerctl serve`. x-role is the role that an operation needs, and
     x-all-tenants marks those that need a token for the whole ledger. Unknown
-    parameters and fields are refused.
+    parameters and fields are refused. Answers may gain members, and failures new
+    codes: pass over the first, and go by the status for the second.
 servers:
   - url: http://127.0.0.1:8477
 security:
@@ -76,7 +77,7 @@ paths:
       summary: The checkpoint with the key history that leads to its signer
       x-role: any
       parameters:
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       responses:
         '200': {$ref: '#/components/responses/Evidence'}
         default: {$ref: '#/components/responses/Failure'}
@@ -91,7 +92,7 @@ paths:
       parameters:
         - $ref: '#/components/parameters/dryRun'
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       requestBody: {$ref: '#/components/requestBodies/Records'}
       responses:
         '200': {$ref: '#/components/responses/Appended'}
@@ -102,7 +103,8 @@ paths:
       summary: Forward a model call and record it
       description: >-
         Any method is forwarded, and the upstream's status and body come back.
-        Authorization is the provider's.
+        Authorization is the provider's. The gateway's own failures have the
+        providers' form, which their SDKs can show, and the header Ledger-Error.
       x-role: write
       security: [{ledgerToken: []}]
       parameters:
@@ -117,7 +119,7 @@ paths:
       requestBody: {$ref: '#/components/requestBodies/Anything'}
       responses:
         '200': {$ref: '#/components/responses/Bytes'}
-        default: {$ref: '#/components/responses/Failure'}
+        default: {$ref: '#/components/responses/GatewayFailure'}
   /v1/rows:
     get:
       operationId: listRows
@@ -141,7 +143,7 @@ paths:
         - $ref: '#/components/parameters/limit'
         - $ref: '#/components/parameters/cursor'
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       responses:
         '200': {$ref: '#/components/responses/Rows'}
         default: {$ref: '#/components/responses/Failure'}
@@ -180,7 +182,7 @@ paths:
       parameters:
         - $ref: '#/components/parameters/seq'
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       responses:
         '200': {$ref: '#/components/responses/Rows'}
         default: {$ref: '#/components/responses/Failure'}
@@ -224,7 +226,7 @@ paths:
       parameters:
         - $ref: '#/components/parameters/tenant'
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       responses:
         '200': {$ref: '#/components/responses/Rows'}
         default: {$ref: '#/components/responses/Failure'}
@@ -296,7 +298,7 @@ paths:
       x-role: administer
       parameters:
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       requestBody: {$ref: '#/components/requestBodies/Scoped'}
       responses:
         '200': {$ref: '#/components/responses/Rows'}
@@ -308,7 +310,7 @@ paths:
       x-role: administer
       parameters:
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       requestBody: {$ref: '#/components/requestBodies/Scoped'}
       responses:
         '200': {$ref: '#/components/responses/Rows'}
@@ -320,7 +322,7 @@ paths:
       x-role: administer
       parameters:
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       requestBody: {$ref: '#/components/requestBodies/Release'}
       responses:
         '200': {$ref: '#/components/responses/Rows'}
@@ -332,7 +334,7 @@ paths:
       x-role: administer
       parameters:
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       requestBody: {$ref: '#/components/requestBodies/Retention'}
       responses:
         '200': {$ref: '#/components/responses/Rows'}
@@ -345,7 +347,7 @@ paths:
       x-all-tenants: true
       parameters:
         - $ref: '#/components/parameters/proof'
-        - $ref: '#/components/parameters/since'
+        - $ref: '#/components/parameters/sinceSize'
       requestBody: {$ref: '#/components/requestBodies/Policy'}
       responses:
         '200': {$ref: '#/components/responses/Rows'}
@@ -364,7 +366,7 @@ paths:
       summary: Issue a token
       x-role: administer
       x-all-tenants: true
-      requestBody: {$ref: '#/components/requestBodies/Token'}
+      requestBody: {$ref: '#/components/requestBodies/NewToken'}
       responses:
         '200': {$ref: '#/components/responses/Token'}
         default: {$ref: '#/components/responses/Failure'}
@@ -485,7 +487,7 @@ components:
     limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
     cursor: {name: cursor, in: query, schema: {type: string}, description: 'From the last page or event'}
     proof: {name: proof, in: query, schema: {type: boolean}, description: 'Send the rows inside their evidence'}
-    since: {name: since, in: query, schema: {type: integer, minimum: 0}, description: 'The size of an earlier checkpoint, to get the proof that this one extends it'}
+    sinceSize: {name: sinceSize, in: query, schema: {type: integer, minimum: 0}, description: 'The size of an earlier checkpoint, to get the proof that this one extends it'}
     dryRun: {name: dryRun, in: query, schema: {type: boolean}, description: 'Check, and store nothing'}
     raw: {name: raw, in: query, schema: {type: boolean}, description: 'The exact bytes that the row''s digest covers'}
     from: {name: from, in: query, schema: {type: integer, minimum: 0}}
@@ -524,15 +526,22 @@ components:
     Reapply: {content: {application/json: {schema: {$ref: '#/components/schemas/Reapply'}}}}
     Search: {content: {application/json: {schema: {$ref: '#/components/schemas/Search'}}}}
     Export: {content: {application/json: {schema: {$ref: '#/components/schemas/Export'}}}}
-    Token: {content: {application/json: {schema: {$ref: '#/components/schemas/Token'}}}}
+    NewToken: {content: {application/json: {schema: {$ref: '#/components/schemas/NewToken'}}}}
   responses:
     Text: {description: Text., content: {text/plain: {}}}
     Bytes: {description: Bytes., content: {'*/*': {}}}
     Events: {description: A stream of entries., content: {text/event-stream: {}}}
     Bundle: {description: The bundle., content: {application/zip: {}}}
-    Tokens: {description: Tokens., content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Token'}}}}}
+    Tokens: {description: Tokens., content: {application/json: {schema: {$ref: '#/components/schemas/Tokens'}}}}
     Payload: {description: The payload., content: {application/json: {schema: {$ref: '#/components/schemas/Payload'}}, application/octet-stream: {}}}
     Failure: {description: Why not., content: {application/json: {schema: {$ref: '#/components/schemas/Failure'}}}}
+    GatewayFailure:
+      description: The upstream's own answer or, with Ledger-Error, why there is none.
+      headers:
+        Ledger-Error: {schema: {type: string}, description: 'A code of Failure, or "upstream" (502) if the upstream did not answer'}
+      content:
+        application/json:
+          schema: {type: object, properties: {error: {type: object, properties: {type: {type: string}, message: {type: string}}}}}
     Principal: {description: The caller., content: {application/json: {schema: {$ref: '#/components/schemas/Principal'}}}}
     Status: {description: The status., content: {application/json: {schema: {$ref: '#/components/schemas/Status'}}}}
     Evidence: {description: The evidence., content: {application/json: {schema: {$ref: '#/components/schemas/Evidence'}}}}
@@ -652,9 +661,24 @@ components:
         role: {type: string, enum: [write, read, read-payloads, administer]}
         tenants: {type: array, items: {type: string}}
         allTenants: {type: boolean}
-    Token:
+    NewToken:
       type: object
       required: [role]
+      description: Give either tenants or allTenants.
+      properties:
+        role: {type: string, enum: [write, read, read-payloads, administer]}
+        tenants: {type: array, items: {type: string}}
+        allTenants: {type: boolean}
+        name: {type: string}
+        expiresAt: {type: string, format: date-time}
+    Tokens:
+      type: object
+      required: [tokens]
+      properties:
+        tokens: {type: array, items: {$ref: '#/components/schemas/Token'}}
+    Token:
+      type: object
+      required: [id, role]
       properties:
         id: {type: string, readOnly: true, description: 'The actor in the rows that it causes'}
         role: {type: string, enum: [write, read, read-payloads, administer]}
@@ -697,6 +721,7 @@ components:
         reason: {type: string, description: 'Kept as an erasable payload'}
     Retention:
       type: object
+      required: [tenant]
       properties:
         tenant: {type: string}
         floorDays: {type: integer, minimum: 0}
@@ -737,11 +762,15 @@ components:
         tenant: {type: string}
         session: {type: string}
         subject: {type: string}
-        from: {type: string, format: date-time}
-        to: {type: string, format: date-time, description: 'Excluded'}
+        fromTime: {type: string, format: date-time}
+        toTime: {type: string, format: date-time, description: 'Excluded'}
         period: {type: string, enum: [occurred, recorded]}
         payloads: {type: string, enum: [none, scrubbed, full]}
-        filter: {type: object, description: 'model, family, stageId, callClass, outcome'}
+        model: {type: string}
+        family: {type: string}
+        stage: {type: string, enum: [anchor-plan, tool-loop, synthesize, post-turn, unstaged]}
+        class: {type: string, enum: [utility, reasoning, converse, synthesize, unclassified]}
+        outcome: {type: string, enum: [ok, error, cancelled, interrupted]}
         profile: {type: string, enum: [eu-ai-act, sec-17a-4, hipaa, gdpr]}
         since: {type: string, description: 'An earlier checkpoint'}
         reasonCode: {type: string, description: 'A short id, kept in the row'}
@@ -787,6 +816,6 @@ components:
         code: {type: string, enum: [refused, unauthenticated, forbidden, not-found, timeout, conflict, deferred, erased, too-large, restricted, busy, evidence, unavailable]}
         error: {type: string}
         index: {type: integer, minimum: 0, description: 'The record that was refused, from 0'}
-        withheld: {type: object}
-        deferred: {type: object}
-        problem: {type: object}
+        withheld: {type: object, description: 'With erased and restricted: the row that says so'}
+        deferred: {type: object, description: 'With deferred: the rows of the request and of what blocks it'}
+        problem: {type: object, description: 'With evidence, for a token that reads the whole ledger'}

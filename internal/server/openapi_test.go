@@ -92,7 +92,7 @@ func TestOpenAPISchemasHaveTheFieldsOfTheirTypes(t *testing.T) {
 		"Status": ledger.Status{}, "Reason": api.Reason{}, "Scoped": api.Scoped{}, "Release": api.Release{}, "Retention": api.Retention{},
 		"Policy": api.Policy{}, "Reapply": api.Reapply{}, "Search": api.Search{}, "Findings": ledger.Findings{}, "Plan": ledger.Plan{},
 		"Erasure": ledger.Erasure{}, "Erasures": api.Erasures{}, "Block": api.Block{}, "Stored": api.Stored{}, "Documents": api.Documents{},
-		"Failure": api.Failure{}, "Export": api.Export{},
+		"Failure": api.Failure{}, "Export": api.Export{}, "NewToken": api.NewToken{}, "Tokens": api.Tokens{},
 	} {
 		fields := map[string]bool{}
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {

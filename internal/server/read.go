@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -34,8 +35,11 @@ type proofRequest struct{ since int64 }
 // proofWanted returns nil if no evidence is asked for.
 func (c *call) proofWanted() (*proofRequest, error) {
 	wanted, err := api.Flag(c.query, "proof")
-	since, sinceErr := api.Number(c.query, "since", 0)
-	if err := cmp.Or(err, sinceErr); err != nil || !wanted {
+	since, sinceErr := api.Number(c.query, "sinceSize", 0)
+	switch err := cmp.Or(err, sinceErr); {
+	case err == nil && !wanted && since > 0:
+		return nil, fault.Refused("sinceSize needs proof=true")
+	case err != nil || !wanted:
 		return nil, err
 	}
 	return &proofRequest{since}, nil
@@ -68,7 +72,7 @@ func (s *Server) evidence(c *call, request *proofRequest, entries []*chain.Entry
 }
 
 func (s *Server) head(c *call) error {
-	since, err := api.Number(c.query, "since", 0)
+	since, err := api.Number(c.query, "sinceSize", 0)
 	if err != nil {
 		return err
 	}
@@ -85,7 +89,9 @@ func (s *Server) sendRows(c *call, result api.Rows, entries ...*chain.Entry) err
 	if err != nil {
 		return err
 	}
-	result.Seqs = make([]int64, len(entries))
+	if result.Seqs = make([]int64, len(entries)); proof == nil {
+		result.Entries = []json.RawMessage{}
+	}
 	for i, e := range entries {
 		if result.Seqs[i] = e.Seq; proof == nil {
 			result.Entries = append(result.Entries, e.Line)
@@ -191,7 +197,7 @@ func (s *Server) proveRow(c *call) error {
 	if err != nil {
 		return err
 	}
-	c.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="row-%d.proof"`, e.Seq))
+	c.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="row-%d.tlog-proof"`, e.Seq))
 	return c.send(plainText, proof)
 }
 
@@ -203,7 +209,7 @@ func (s *Server) proveSession(c *call) error {
 	if err != nil {
 		return err
 	}
-	c.w.Header().Set("Content-Disposition", `attachment; filename="session.proof"`)
+	c.w.Header().Set("Content-Disposition", `attachment; filename="session.tlog-proof"`)
 	return c.send(plainText, proof)
 }
 
@@ -227,6 +233,7 @@ func (s *Server) controls(c *call) error {
 			seqs = append(seqs, row.Seq)
 		}
 	}
+	slices.Sort(seqs)
 	entries, err := s.entries(c, seqs)
 	if err != nil {
 		return err

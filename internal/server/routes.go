@@ -18,7 +18,7 @@ var openAPI []byte
 type credential int
 
 const (
-	bearer      credential = iota // Authorization, or on a GET the viewer's cookie
+	bearer      credential = iota // Authorization
 	anyone                        // none
 	ledgerToken                   // Ledger-Token, since Authorization is the provider's
 	knownBearer                   // Authorization, as last seen if the store is down
@@ -47,7 +47,7 @@ type route struct {
 func (s *Server) routes() []route {
 	const write, read, payloads, admin = access.Write, access.Read, access.ReadPayloads, access.Administer
 	reads := s.limiter.reads
-	proof := []string{"proof", "since"}
+	proof := []string{"proof", "sinceSize"}
 	return []route{
 		{pattern: "GET /healthz", credential: anyone, foreign: true, handle: s.live},
 		{pattern: "GET /readyz", credential: anyone, foreign: true, handle: s.ready},
@@ -57,7 +57,7 @@ func (s *Server) routes() []route {
 		{pattern: "GET /v1/whoami", role: anyRole, handle: func(c *call) error { return c.json(c.who) }},
 		{pattern: "GET /v1/status", role: anyRole, fresh: true, handle: s.status},
 		{pattern: "GET /v1/checkpoint", role: anyRole, fresh: true, handle: s.checkpoint},
-		{pattern: "GET /v1/head", role: anyRole, fresh: true, query: []string{"since"}, handle: s.head},
+		{pattern: "GET /v1/head", role: anyRole, fresh: true, query: []string{"sinceSize"}, handle: s.head},
 
 		{pattern: "POST /v1/records", role: write, large: true, query: append([]string{"dryRun"}, proof...), handle: s.append},
 		{pattern: "/gateway/", role: write, credential: ledgerToken, foreign: true, large: true, handle: s.gateway},
@@ -119,7 +119,7 @@ func (s *Server) elsewhere(c *call) error {
 		}
 	}
 	if allowed := c.w.Header()["Allow"]; allowed != nil {
-		return &api.Failure{Status: http.StatusMethodNotAllowed, Code: "refused", Message: fmt.Sprintf("this route takes %v", allowed)}
+		return &api.Failure{Status: http.StatusMethodNotAllowed, Code: api.CodeRefused, Message: fmt.Sprintf("this route takes %v", allowed)}
 	}
 	return fmt.Errorf("the route is %w: /openapi.yaml lists them, and model calls go under /gateway/", ledger.ErrNotFound)
 }

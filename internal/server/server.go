@@ -18,6 +18,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/access"
 	"github.com/ledgerctl/ledgerctl/internal/proxy"
 	"github.com/ledgerctl/ledgerctl/internal/recorder"
@@ -90,8 +91,8 @@ func New(ctx context.Context, config Config) (*Server, error) {
 		log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)), mux: http.NewServeMux(),
 		limiter: newLimiter(config.Limits), stopping: make(chan struct{}),
 	}
-	s.metrics, s.viewer = newMetrics(s), viewer.New(config.Ledger, tokens)
-	s.viewer.ExportOptions.Anchor = s.anchorExport
+	s.metrics = newMetrics(s)
+	s.viewer = viewer.New(viewer.Config{Ledger: config.Ledger, Tokens: tokens, Log: s.log, Export: export.Options{Anchor: s.anchorExport}})
 	if len(config.Upstreams) > 0 {
 		s.recorder = s.newRecorder()
 	}

@@ -42,12 +42,12 @@ func newDigest() *digest {
 	return &digest{all: newSummary(), tenants: map[string]*summary{}, zones: zones{width: searchStep}}
 }
 
-func (d *digest) follow(ctx context.Context, l *ledger.Ledger) {
+func (d *digest) follow(ctx context.Context, l *ledger.Ledger, log *slog.Logger) {
 	for ctx.Err() == nil {
 		err := d.catchUp(ctx, l)
 		d.mu.Lock()
 		if err != nil && !d.stuck && ctx.Err() == nil {
-			slog.Warn("the viewer's charts have stopped", "error", err)
+			log.Warn("the viewer's charts have stopped", "error", err)
 		}
 		d.stuck = err != nil
 		d.mu.Unlock()

@@ -53,7 +53,7 @@ func (v *visit) export() error {
 	request, err := v.exportRequest()
 	out := &bundleWriter{visit: v}
 	if err == nil {
-		_, err = export.Write(v.ctx(), out, v.ledger, request, v.ExportOptions)
+		_, err = export.Write(v.ctx(), out, v.ledger, request, v.exportOptions)
 	}
 	switch {
 	case err != nil && out.started:

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"html/template"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
@@ -97,7 +96,7 @@ func (v *visit) render(status int, page, title string, data any) {
 		err = templates.ExecuteTemplate(&whole, "frame", f)
 	}
 	if err != nil {
-		slog.Error("the viewer cannot render a page", "page", page, "error", err)
+		v.log.Error("the viewer cannot render a page", "page", page, "error", err)
 		http.Error(v.w, "The page cannot be shown.", http.StatusInternalServerError)
 		return
 	}
@@ -142,7 +141,7 @@ func (v *visit) explain(err error) (status int, title, detail string) {
 // report logs a failure. After damage, an earlier pass must not stand for long.
 func (v *visit) report(err error) {
 	if v.ctx().Err() == nil {
-		slog.Warn("a page of the viewer failed", "path", v.r.URL.Path, "error", err)
+		v.log.Warn("a page of the viewer failed", "page", v.r.Pattern, "error", err)
 	}
 	if errors.Is(err, chain.ErrEvidence) && v.verifier.latest(v.who).Passed {
 		v.verifier.request()

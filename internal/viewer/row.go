@@ -12,7 +12,6 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/access"
-	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/provider"
 	"github.com/ledgerctl/ledgerctl/internal/stats"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -122,13 +121,10 @@ func (v *visit) row() error {
 
 // checkRow proves the very bytes that the page shows, which are read unverified.
 func (v *visit) checkRow(e *chain.Entry) notice {
-	options := v.verifier.rowOptions()
+	var ownKey bool
 	proof, err := v.ledger.Prove(v.ctx(), e.Seq)
 	if err == nil {
-		var verdict *chain.Verdict
-		if verdict, err = chain.VerifyProof(proof, options); err == nil && !bytes.Equal(verdict.Entries[len(verdict.Entries)-1].Line, e.Line) {
-			err = fault.Evidence("row %d is not the one that was proven", e.Seq)
-		}
+		ownKey, err = v.verifier.checkProof(proof, e)
 	}
 	if err != nil {
 		_, _, detail := v.explain(err)
@@ -137,7 +133,7 @@ func (v *visit) checkRow(e *chain.Entry) notice {
 		}
 		return notice{"warn", "This row could not be checked", detail}
 	}
-	if options.Self {
+	if ownKey {
 		return notice{"info", "In the signed checkpoint", "Checked just now, against the ledger's own key."}
 	}
 	return notice{"good", "In the signed checkpoint", "Checked just now, against a key that this server trusts."}

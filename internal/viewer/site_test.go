@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -22,11 +21,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/testledger"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
-
-func TestMain(m *testing.M) {
-	slog.SetDefault(slog.New(slog.DiscardHandler)) // several tests damage a ledger
-	os.Exit(m.Run())
-}
 
 func get[T any](value T, err error) T { return testledger.Must(value, err) }
 
@@ -41,7 +35,7 @@ type site struct {
 func newSite(t testing.TB, settings ledger.Settings) *site {
 	l := testledger.Create(t, attest.Ephemeral(), settings)
 	tokens := get(access.NewTokens(l.Reader))
-	return &site{l, t, New(l.Ledger, tokens), tokens}
+	return &site{l, t, New(Config{Ledger: l.Ledger, Tokens: tokens, Log: slog.New(slog.DiscardHandler)}), tokens}
 }
 
 // settle does once what Run does in the background.

@@ -1,6 +1,7 @@
 package viewer
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"log/slog"
@@ -12,6 +13,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/access"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -68,14 +70,17 @@ func (c check) Tone() string {
 }
 
 type verifier struct {
+	log       *slog.Logger
 	requested chan struct{}
 
-	mu      sync.Mutex
-	check   check
-	trusted []attest.Key
+	mu    sync.Mutex
+	check check
+	trust attest.Trust
 }
 
-func newVerifier() *verifier { return &verifier{requested: make(chan struct{}, 1)} }
+func newVerifier(log *slog.Logger) *verifier {
+	return &verifier{log: log, requested: make(chan struct{}, 1)}
+}
 
 func (v *verifier) update(change func(*check)) {
 	v.mu.Lock()
@@ -103,12 +108,33 @@ func (v *verifier) latest(who access.Principal) check {
 	return c
 }
 
-// rowOptions check one row's signature and inclusion. They ask for no witness,
-// which a new row cannot have yet.
-func (v *verifier) rowOptions() chain.Options {
+// checkProof checks that proof is of e. It asks for no quorum or recent anchor,
+// which a new row cannot have yet, but a revoked key's row must have been
+// anchored in time.
+func (v *verifier) checkProof(proof []byte, e *chain.Entry) (ownKey bool, err error) {
 	v.mu.Lock()
-	defer v.mu.Unlock()
-	return chain.Options{Trust: attest.Trust{Keys: v.trusted}, Self: len(v.trusted) == 0}
+	trust := v.trust
+	v.mu.Unlock()
+	ownKey = len(trust.Keys) == 0
+	verdict, err := chain.VerifyProof(proof, chain.Options{Trust: attest.Trust{Keys: trust.Keys}, Self: ownKey})
+	if err != nil {
+		return ownKey, err
+	}
+	if !bytes.Equal(verdict.Entries[len(verdict.Entries)-1].Line, e.Line) {
+		return ownKey, fault.Evidence("row %d is not the one that was proven", e.Seq)
+	}
+	if len(trust.Revocations) == 0 {
+		return ownKey, nil
+	}
+	if verdict, err = chain.VerifyProof(proof, chain.Options{Trust: trust, Self: ownKey}); verdict == nil {
+		return ownKey, err
+	}
+	for _, problem := range verdict.Problems {
+		if problem.Class != chain.ClassUnanchored {
+			return ownKey, problem
+		}
+	}
+	return ownKey, nil
 }
 
 func (v *verifier) run(ctx context.Context, l *ledger.Ledger, options ledger.VerifyOptions) {
@@ -134,7 +160,7 @@ func (v *verifier) run(ctx context.Context, l *ledger.Ledger, options ledger.Ver
 // verify reports whether it reached a verdict.
 func (v *verifier) verify(ctx context.Context, l *ledger.Ledger, options ledger.VerifyOptions) bool {
 	v.mu.Lock()
-	v.trusted, v.check.Running, v.check.Percent = options.Trust.Keys, true, 0
+	v.trust, v.check.Running, v.check.Percent = options.Trust, true, 0
 	v.mu.Unlock()
 
 	began := time.Now()
@@ -144,7 +170,7 @@ func (v *verifier) verify(ctx context.Context, l *ledger.Ledger, options ledger.
 	}
 	verdict, err := l.Verify(ctx, options)
 	if err != nil && ctx.Err() == nil {
-		slog.Error("the ledger did not verify", "error", err)
+		v.log.Error("the ledger did not verify", "error", err)
 	}
 	if err != nil && !errors.Is(err, chain.ErrEvidence) {
 		v.update(func(c *check) { c.Running, c.Stalled, c.Reason = false, true, err.Error() })

@@ -8,6 +8,7 @@ package viewer
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
@@ -29,25 +30,36 @@ const (
 	contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
+// Config is what a viewer is made of.
+type Config struct {
+	Ledger *ledger.Ledger
+	Tokens *access.Tokens
+	Log    *slog.Logger
+	// Export applies to every export.
+	Export export.Options
+}
+
 // Viewer serves the pages under /ui/. Its caller guards it against cross-origin
 // posts, and limits time and concurrency.
 type Viewer struct {
-	// ExportOptions apply to every export. Set them before serving.
-	ExportOptions export.Options
-
-	ledger   *ledger.Ledger
-	tokens   *access.Tokens
-	mux      *http.ServeMux
-	digest   *digest
-	verifier *verifier
+	ledger        *ledger.Ledger
+	tokens        *access.Tokens
+	log           *slog.Logger
+	exportOptions export.Options
+	mux           *http.ServeMux
+	digest        *digest
+	verifier      *verifier
 	// searchTime is how long one page looks for rows before it offers to go on.
 	searchTime time.Duration
 }
 
 // New returns a viewer, which has no charts and no verdict until [Viewer.Run]
 // is called.
-func New(l *ledger.Ledger, tokens *access.Tokens) *Viewer {
-	v := &Viewer{ledger: l, tokens: tokens, mux: http.NewServeMux(), digest: newDigest(), verifier: newVerifier(), searchTime: 40 * time.Millisecond}
+func New(c Config) *Viewer {
+	v := &Viewer{
+		ledger: c.Ledger, tokens: c.Tokens, log: c.Log, exportOptions: c.Export,
+		mux: http.NewServeMux(), digest: newDigest(), verifier: newVerifier(c.Log), searchTime: 40 * time.Millisecond,
+	}
 	for _, asset := range []string{"style.css", "icon.svg"} {
 		v.mux.HandleFunc("GET "+root+asset, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, web, "web/"+asset) })
 	}
@@ -85,7 +97,7 @@ var pages = map[string]func(*visit) error{
 // options, the ledger is checked against its own, and the pages say so.
 func (v *Viewer) Run(ctx context.Context, options ledger.VerifyOptions) {
 	var work sync.WaitGroup
-	work.Go(func() { v.digest.follow(ctx, v.ledger) })
+	work.Go(func() { v.digest.follow(ctx, v.ledger, v.log) })
 	work.Go(func() { v.verifier.run(ctx, v.ledger, options) })
 	work.Wait()
 }

@@ -216,6 +216,20 @@ func TestVerdictClaimsOnlyWhatWasChecked(t *testing.T) {
 	acme.get(page).want(http.StatusOK, "Verification failed").lacks("Faults", fmt.Sprint("row ", other), ".jsonl")
 }
 
+func TestARevokedKeysRowIsNotShownAsProven(t *testing.T) {
+	s := newSite(t, ledger.Settings{})
+	stolen := s.Key()
+	before := s.append(chat("acme", "ann", "hello", ""))
+	get(s.Rotate(t.Context(), attest.Ephemeral(), testledger.Why))
+	after := s.append(chat("acme", "ann", "again", ""))
+	options := testledger.Trusting(stolen, s.Key())
+	options.Trust.Revocations, options.Trust.MaxAge = []attest.Revocation{{Key: stolen, At: time.Now()}}, time.Hour
+	s.viewer.verifier.verify(t.Context(), s.Ledger.Ledger, ledger.VerifyOptions{Options: options})
+	g := s.signIn(access.Read)
+	g.get(rowPath(before)).want(http.StatusOK, "does not verify", "revoked").lacks("In the signed checkpoint")
+	g.get(rowPath(after)).want(http.StatusOK, "In the signed checkpoint")
+}
+
 // damage changes the first segment in place.
 func (s *site) damage(old, replacement string) {
 	s.Note()

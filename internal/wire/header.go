@@ -29,9 +29,6 @@ func RequestHeaders(h http.Header) http.Header { return keep(h, keptInRequests) 
 // ResponseHeaders returns the response headers worth keeping, or nil.
 func ResponseHeaders(h http.Header) http.Header { return keep(h, keptInResponses) }
 
-// MeaningfulHeaders returns the request headers that change the answer, or nil.
-func MeaningfulHeaders(h http.Header) http.Header { return keep(h, meaningful) }
-
 // keep copies the allowed headers under canonical names. Cassettes and
 // hand-built maps spell names in any case, so h.Get would miss some.
 func keep(h http.Header, allowed []string) http.Header {
@@ -57,7 +54,7 @@ func keep(h http.Header, allowed []string) http.Header {
 // MeaningfulLines returns the meaningful headers as sorted "name:items" lines,
 // with each header's comma-separated items sorted too: their order says nothing.
 func MeaningfulLines(h http.Header) []string {
-	kept := MeaningfulHeaders(h)
+	kept := keep(h, meaningful)
 	if kept == nil {
 		return nil
 	}

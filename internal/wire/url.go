@@ -4,6 +4,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/ledgerctl/ledgerctl/internal/fault"
 )
 
 // Query parameters that carry credentials, in lower case and without "-" or
@@ -87,3 +89,17 @@ func Target(raw string) string {
 
 // Path returns the path of a URL as it was written.
 func Path(raw string) string { return split(raw).path }
+
+// ParseEndpoint reads a URL that will be dialled. The error names it by what,
+// and never repeats it, since it may hold a credential.
+func ParseEndpoint(what, raw string) (*url.URL, error) {
+	u, err := url.Parse(raw)
+	if err != nil || u.Host == "" || u.Fragment != "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, fault.Refused("%s must be a URL that begins with http:// or https://", what)
+	}
+	if u.Hostname() == "" || strings.HasSuffix(u.Host, ":") {
+		// Dialling would fill in this machine or the default port, which nobody chose.
+		return nil, fault.Refused("%s has an empty host or port; is a variable in it unset?", what)
+	}
+	return u, nil
+}

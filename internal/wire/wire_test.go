@@ -27,7 +27,7 @@ func TestHeadersAreAllowlisted(t *testing.T) {
 	for _, c := range []struct{ got, want http.Header }{
 		{RequestHeaders(h), http.Header{"Content-Type": {"application/json"}, "Anthropic-Beta": {"a", "b"}}},
 		{ResponseHeaders(h), http.Header{"Content-Type": {"application/json"}, "Request-Id": {"r"}}},
-		{MeaningfulHeaders(h), http.Header{"Anthropic-Beta": {"a", "b"}}},
+		{keep(h, meaningful), http.Header{"Anthropic-Beta": {"a", "b"}}},
 		{RequestHeaders(http.Header{"Cookie": {"x"}}), nil},
 	} {
 		if !reflect.DeepEqual(c.got, c.want) {
