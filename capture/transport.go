@@ -2,7 +2,9 @@ package capture
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/ledgerctl/ledgerctl/internal/recorder"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -24,14 +26,24 @@ type TransportOptions struct {
 //
 // The request headers Ledger-Tenant, Ledger-Session, Ledger-Turn, Ledger-Stage,
 // Ledger-Call-Class and Ledger-Subject set a call's identity, and are not sent.
-type Transport struct{ recorder *recorder.Recorder }
+type Transport struct {
+	recorder *recorder.Recorder
+	lost     atomic.Pointer[error] // the first call that left and got no row
+}
 
 // NewTransport records into l. Close the transport before the ledger.
 func NewTransport(l *ledger.Ledger, options TransportOptions) *Transport {
-	return &Transport{recorder.New(recorder.Config{
+	t := new(Transport)
+	t.recorder = recorder.New(recorder.Config{
 		Ledgers: recorder.Into(l), Transport: options.Base,
 		Tenant: options.Tenant, Session: cmp.Or(options.Session, recorder.NewSessionName()),
-	})}
+		OnError: func(err error) {
+			if errors.Is(err, recorder.ErrNoRow) {
+				t.lost.CompareAndSwap(nil, &err)
+			}
+		},
+	})
+	return t
 }
 
 // RoundTrip sends and records one request. It is safe for many goroutines.
@@ -40,4 +52,12 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // Close cancels the calls in flight, and returns once they have their rows.
-func (t *Transport) Close() { t.recorder.Close() }
+// The error is the first failure to write the row of a call that was sent. Such
+// a call becomes an interrupted row when the ledger is next opened.
+func (t *Transport) Close() error {
+	t.recorder.Close()
+	if lost := t.lost.Load(); lost != nil {
+		return *lost
+	}
+	return nil
+}

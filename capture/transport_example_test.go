@@ -29,13 +29,15 @@ func ExampleTransport() {
 	defer func() { _ = l.Close() }()
 
 	transport := capture.NewTransport(l, capture.TransportOptions{Tenant: "acme", Session: "s1"})
-	defer transport.Close()
 	client := &http.Client{Transport: transport} // give this to your SDK
 	resp, err := client.Post(provider.URL+"/v1/chat/completions", "application/json", strings.NewReader(`{"model":"gpt-4o","messages":[]}`))
 	if err != nil {
 		log.Fatal(err)
 	}
 	resp.Body.Close()
+	if err := transport.Close(); err != nil {
+		log.Fatal(err)
+	}
 
 	row, err := l.Entry(ctx, 1)
 	if err != nil {

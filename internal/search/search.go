@@ -17,8 +17,14 @@ type Query struct{ needles [][]byte }
 // New matches any of the texts, in any case.
 func New(texts ...string) *Query {
 	q := new(Query)
-	for _, text := range slices.Compact(texts) {
-		q.needles = append(q.needles, []byte(strings.ToLower(text)), []byte(strings.ToLower(url.QueryEscape(text))))
+	for _, text := range texts {
+		inForm := url.QueryEscape(text)
+		for _, spelling := range []string{text, inForm, strings.ReplaceAll(inForm, "+", "%20"), url.PathEscape(text)} {
+			needle := bytes.ToLower([]byte(spelling))
+			if !slices.ContainsFunc(q.needles, func(known []byte) bool { return bytes.Equal(known, needle) }) {
+				q.needles = append(q.needles, needle)
+			}
+		}
 	}
 	return q
 }
