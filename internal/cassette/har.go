@@ -1,12 +1,10 @@
 package cassette
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -146,19 +144,4 @@ func joinChunks(text []byte, decode func(dst, src []byte) ([]byte, error)) (body
 		}
 	}
 	return body, nil
-}
-
-// JSONError restates an error from decoding file with the line it points at.
-func JSONError(file []byte, err error) error {
-	line := func(offset int64) int { return 1 + bytes.Count(file[:min(offset, int64(len(file)))], []byte("\n")) }
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("line %d: the JSON ends too early; is the file cut short?", line(int64(len(file))))
-	}
-	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		return fmt.Errorf("line %d: not valid JSON: %w", line(syntax.ByteOffset), syntax.Err)
-	}
-	if meaning, ok := errors.AsType[*json.SemanticError](err); ok {
-		return fmt.Errorf("line %d: %.200q has a value of the wrong type", line(meaning.ByteOffset), meaning.JSONPointer)
-	}
-	return err
 }

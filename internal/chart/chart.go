@@ -5,14 +5,13 @@ package chart
 
 import (
 	"fmt"
-	"html"
 	"html/template"
 	"math/bits"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/ledgerctl/ledgerctl/internal/markup"
 	"github.com/ledgerctl/ledgerctl/internal/stats"
-	"github.com/ledgerctl/ledgerctl/internal/term"
 )
 
 // Chart is what to draw.
@@ -51,8 +50,8 @@ type canvas struct {
 
 func newCanvas(c Chart, height int) *canvas {
 	s := &canvas{Chart: c}
-	fmt.Fprintf(s, `<svg class="chart" role="img" aria-label="%s" viewBox="0 0 %d %d" font-size="12" fill="currentColor">`, escape(c.Title), width, height)
-	fmt.Fprintf(s, `<text x="0" y="14" font-size="13" font-weight="600">%s</text>`, escape(c.Title))
+	fmt.Fprintf(s, `<svg class="chart" role="img" aria-label="%s" viewBox="0 0 %d %d" font-size="12" fill="currentColor">`, markup.Text(c.Title), width, height)
+	fmt.Fprintf(s, `<text x="0" y="14" font-size="13" font-weight="600">%s</text>`, markup.Text(c.Title))
 	x := width
 	for i := len(c.Series) - 1; i >= 0; i-- {
 		x -= 30 + 7*utf8.RuneCountInString(c.Series[i])
@@ -63,7 +62,7 @@ func newCanvas(c Chart, height int) *canvas {
 }
 
 func (s *canvas) text(x, y int, anchor, text string) {
-	fmt.Fprintf(s, `<text x="%d" y="%d" text-anchor="%s">%s</text>`, x, y, anchor, escape(text))
+	fmt.Fprintf(s, `<text x="%d" y="%d" text-anchor="%s">%s</text>`, x, y, anchor, markup.Text(text))
 }
 
 // stack calls place with the offset and length of each value of a bar. A value
@@ -76,7 +75,7 @@ func (s *canvas) stack(p Point, top int64, room int, place func(offset, length i
 		length := max(1, scale(value, top, room))
 		x, y, w, h := place(end, length)
 		fmt.Fprintf(s, `<rect x="%d" y="%d" width="%d" height="%d" fill="%s"><title>%s: %s %s</title></rect>`,
-			x, y, w, h, colours[i%len(colours)], escape(p.Label), stats.Figure(&value), escape(s.Series[i]))
+			x, y, w, h, colours[i%len(colours)], markup.Text(p.Label), stats.Figure(&value), markup.Text(s.Series[i]))
 		end += length
 	}
 	return end
@@ -173,5 +172,3 @@ func clip(label string, limit int) string {
 	}
 	return string(runes[:limit/2]) + "…" + string(runes[len(runes)-limit/2+1:])
 }
-
-func escape(text string) string { return html.EscapeString(term.Line(text)) }

@@ -115,7 +115,7 @@ func TestEveryLieIsCaught(t *testing.T) {
 		"a shorter floor": {lie{request: pair{"183", "18"}}, func(c *Client) error {
 			return second(c.SetRetention(ctx, "", ledger.Retention{FloorDays: 183}, why))
 		}},
-		"an unrecorded search": {lie{answer: pair{`"row":6`, `"row":5`}}, func(c *Client) error { return second(c.Find(ctx, "", "ada", why)) }},
+		"an unrecorded search": {lie{answer: pair{`{"seq":6,"mentions"`, `{"seq":5,"mentions"`}}, func(c *Client) error { return second(c.Find(ctx, "", "ada", why)) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/ledgerctl/ledgerctl/chain"
-	"github.com/ledgerctl/ledgerctl/internal/access"
 	"github.com/ledgerctl/ledgerctl/internal/api"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -37,16 +36,6 @@ func (s *Server) planErasure(c *call) error {
 	}
 	return c.answer(s.ledger.PlanErasure(c.ctx, scope))
 }
-
-func (c *call) answer(result any, err error) error {
-	if err != nil {
-		return err
-	}
-	return c.json(result)
-}
-
-// unstoppable lets a change that has begun reach its end when the caller leaves.
-func (c *call) unstoppable() context.Context { return context.WithoutCancel(c.ctx) }
 
 func (s *Server) erase(c *call) error {
 	scope, why, err := c.scoped(true)
@@ -148,31 +137,4 @@ func (s *Server) search(c *call) error {
 		return err
 	}
 	return c.answer(s.ledger.Find(c.ctx, string(request.Tenant), request.Sought, c.reason(request.Reason)))
-}
-
-func (s *Server) listTokens(c *call) error {
-	tokens, err := s.tokens.List(c.ctx)
-	return c.answer(api.Tokens{Tokens: tokens}, err)
-}
-
-func (s *Server) createToken(c *call) error {
-	var want api.NewToken
-	if err := c.decode(&want); err != nil {
-		return err
-	}
-	issued, err := s.tokens.Create(c.ctx, access.Token{
-		Principal: access.Principal{Role: want.Role, Tenants: want.Tenants, AllTenants: want.AllTenants}, Name: want.Name, ExpiresAt: want.ExpiresAt,
-	})
-	if err == nil {
-		s.log.Info("token created", "id", issued.ID, "role", issued.Role, "by", c.who.ID)
-	}
-	return c.answer(issued, err)
-}
-
-func (s *Server) revokeToken(c *call) error {
-	token, err := s.tokens.Revoke(c.ctx, c.r.PathValue("id"))
-	if err == nil {
-		s.log.Info("token revoked", "id", token.ID, "by", c.who.ID)
-	}
-	return c.answer(token, err)
 }

@@ -57,17 +57,6 @@ func (s *Server) append(c *call) error {
 	return c.json(result)
 }
 
-func (s *Server) entries(c *call, seqs []int64) ([]*chain.Entry, error) {
-	entries := make([]*chain.Entry, len(seqs))
-	for i, seq := range seqs {
-		var err error
-		if entries[i], err = s.ledger.Entry(c.ctx, seq); err != nil {
-			return nil, err
-		}
-	}
-	return entries, nil
-}
-
 // records reads the body. A foreign tenant is refused here, before the ledger
 // could answer "duplicate" or "conflict" about its rows.
 func (c *call) records() (records []ledger.Record, err error) {

@@ -753,8 +753,8 @@ components:
     Findings:
       type: object
       properties:
-        row: {type: integer, minimum: 0}
-        mentions: {type: array, items: {type: object, properties: {session: {type: string}, rows: {type: array, items: {type: integer, minimum: 0}}}}}
+        seq: {type: integer, minimum: 0, description: 'The row that records the search'}
+        mentions: {type: array, items: {type: object, properties: {sessionId: {type: string}, rows: {type: array, items: {type: integer, minimum: 0}}}}}
         restricted: {type: integer, minimum: 0}
     Export:
       type: object
@@ -786,7 +786,7 @@ components:
     Erasure:
       type: object
       properties:
-        tenant: {type: string}
+        tenantId: {type: string}
         rows: {type: array, items: {type: integer, minimum: 0}}
         payloads: {type: integer, minimum: 0}
         request: {type: integer, minimum: 0}
