@@ -3,6 +3,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -63,6 +64,7 @@ func checkNew(ctx context.Context, r *ledger.Reader, tree *ledger.Tree, stored [
 	if err != nil {
 		return err
 	}
+	var newer error // a verdict with problems does not mention it
 	verdict, err := chain.VerifyExcerpt(ctx, chain.Excerpt{
 		Checkpoint: tree.Note,
 		Anchors:    anchors,
@@ -72,6 +74,7 @@ func checkNew(ctx context.Context, r *ledger.Reader, tree *ledger.Tree, stored [
 			if e.Seq < since.Size {
 				return false, nil
 			}
+			newer = cmp.Or(newer, e.CheckVersion())
 			return true, checkPayload(ctx, r, e)
 		},
 	}, options)
@@ -85,7 +88,7 @@ func checkNew(ctx context.Context, r *ledger.Reader, tree *ledger.Tree, stored [
 			return p
 		}
 	}
-	return nil
+	return newer
 }
 
 // anchorsFor gives each relevant checkpoint its consistency proof.

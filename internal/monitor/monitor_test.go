@@ -1,14 +1,21 @@
 package monitor_test
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"crypto/x509"
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
@@ -146,6 +153,44 @@ func TestNoticesThatAnchoringStopped(t *testing.T) {
 	}
 	w.Options.Now = time.Now().Add(2 * time.Hour)
 	tl.Expect(t, "two hours on", tl.Class(w.Pass(t.Context())), chain.ClassUnanchored)
+}
+
+// markCritical rewrites a ledger of three rows, signed with store, as if a later
+// release had written row 1.
+func markCritical(t *testing.T, l *tl.Ledger, store attest.KeyStore) (dir string) {
+	sign := func(message []byte) []byte { return tl.Must(store.Sign(t.Context(), [][]byte{message}))[0] }
+	genesis := tl.Must(l.Entry(t.Context(), 0))
+	lines, prev := [][]byte{genesis.Line}, genesis.Hash
+	for seq, added := range []string{`"critical":["future"],`, ""} {
+		e := tl.Must(l.Entry(t.Context(), int64(seq+1)))
+		row, _, _ := strings.Cut(strings.TrimPrefix(string(e.Line), `{"row":`), `,"sig":`)
+		row = strings.NewReplacer(`"keyId"`, added+`"keyId"`, e.Prev.String(), prev.String()).Replace(row)
+		prev = sha256.Sum256([]byte(row))
+		lines = append(lines, fmt.Appendf(nil, `{"row":%s,"sig":%q}`, row, base64.StdEncoding.EncodeToString(sign(chain.RowMessage(tl.Origin, prev)))))
+	}
+	checkpoint := tl.Must(chain.ParseCheckpoint(l.Note()))
+	checkpoint.Root = tlog.NodeHash(tlog.NodeHash(tlog.RecordHash(lines[0]), tlog.RecordHash(lines[1])), tlog.RecordHash(lines[2]))
+	dir = l.Copy()
+	tl.Must(0, errors.Join(
+		os.WriteFile(filepath.Join(dir, "rows", "000000000000.jsonl"), append(bytes.Join(lines, []byte("\n")), '\n'), 0o600),
+		os.WriteFile(filepath.Join(dir, "checkpoint"), checkpoint.Note(l.Key(), sign(checkpoint.Text())), 0o600),
+	))
+	return dir
+}
+
+func TestARowThatWaitsForItsAnchorMustStillBeUnderstood(t *testing.T) {
+	tsa, store := testservice.StartAuthority(t), attest.Ephemeral()
+	roots := []*x509.Certificate{tsa.Root}
+	l := tl.Create(t, store, ledger.Settings{})
+	tl.Must(tl.Must(anchor.New(anchor.Config{Authorities: []string{tsa.URL}, Roots: roots})).Anchor(t.Context(), l.Reader))
+	w, source := watch(t, l)
+	w.Options.Trust.TimestampRoots, w.Options.Trust.MaxAge = roots, time.Hour
+	tl.Must(w.Pass(t.Context()))
+	l.Add(2, "ann")
+	source.Source = ledger.Dir(markCritical(t, l, store))
+	if _, err := w.Pass(t.Context()); !errors.Is(err, chain.ErrNewerFormat) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestDamagedStateIsNotForgotten(t *testing.T) {
