@@ -87,3 +87,16 @@ func FuzzAttestations(f *testing.F) {
 		}
 	})
 }
+
+func FuzzWitnessKey(f *testing.F) {
+	witness := cosigner{"w", ed25519.NewKeyFromSeed(make([]byte, 32))}
+	note := []byte(checkpointText + "\n" + witness.line(checkpointText, 10))
+	f.Add(witness.key())
+	f.Add(witness.plainKey())
+	f.Fuzz(func(t *testing.T, vkey string) {
+		trust := attest.Trust{Witnesses: []string{vkey, witness.key()}}
+		if found, err := trust.Attestations(note, nil); err == nil && len(found) != 1 || fault.ExitCode(err) > 2 {
+			t.Errorf("with the witness %q: %v, %v", vkey, found, err)
+		}
+	})
+}

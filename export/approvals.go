@@ -5,8 +5,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/csv"
-	"errors"
-	"iter"
 	"strings"
 
 	"github.com/ledgerctl/ledgerctl/chain"
@@ -54,70 +52,37 @@ type opened struct {
 	err     error
 }
 
-// openedRows is a [runlog.Source] of the few rows that one decision needs.
-type openedRows []opened
-
-func (o openedRows) Rows(context.Context, ledger.Filter) iter.Seq2[*chain.Entry, error] {
-	return each(o.entries())
-}
-
-func (o openedRows) entries() (list []*chain.Entry) {
-	for _, row := range o {
-		list = append(list, row.entry)
-	}
-	return list
-}
-
-func (o openedRows) Payload(_ context.Context, e *chain.Entry) (*ledger.Payload, error) {
-	for _, row := range o {
-		if row.entry == e {
-			return row.payload, row.err
-		}
-	}
-	return nil, ledger.ErrNotFound
-}
-
-// An approvalFinder reads decisions from a stream of events. It keeps only each
-// session's tool call that still awaits one.
+// An approvalFinder reads decisions from a stream of events. It remembers only
+// the sessions whose tool call still awaits one.
 type approvalFinder struct {
-	proposed    map[string]opened
+	waiting     map[string]runlog.ApprovalReader
 	withReasons bool // free text, which only full payloads disclose
 }
 
+func newApprovalFinder(s *Scope) *approvalFinder {
+	return &approvalFinder{map[string]runlog.ApprovalReader{}, s.Payloads == PayloadsFull}
+}
+
 // next takes a row of the period, and returns its line, if it has one.
-func (a *approvalFinder) next(ctx context.Context, e *chain.Entry, open func() (*ledger.Payload, error)) ([]byte, error) {
-	proposes := e.Event == run.ToolCallProposed{}.Name()
-	if e.Kind != chain.KindEvent || !proposes && !mayDecide(&e.Row) {
-		if e.Event == (run.ToolStarted{}).Name() {
-			delete(a.proposed, e.SessionID)
-		}
+func (a *approvalFinder) next(e *chain.Entry, open func() (*ledger.Payload, error)) ([]byte, error) {
+	if e.Event == (run.ToolStarted{}).Name() {
+		delete(a.waiting, e.SessionID)
+	}
+	proposes := e.Kind == chain.KindEvent && e.Event == run.ToolCallProposed{}.Name()
+	if !proposes && !mayDecide(&e.Row) {
 		return nil, nil
 	}
+	reader := a.waiting[e.SessionID]
 	payload, err := open()
-	if _, withheld := errors.AsType[*ledger.WithheldError](err); err != nil && !withheld {
-		return nil, err
-	}
-	rows := openedRows{{detach(e), payload, err}}
+	found, err := reader.Next(e, payload, err)
 	if proposes {
-		if a.proposed == nil {
-			a.proposed = map[string]opened{}
-		}
-		a.proposed[e.SessionID] = rows[0]
-		return nil, nil
+		a.waiting[strings.Clone(e.SessionID)] = reader
 	}
-	if proposal, ok := a.proposed[e.SessionID]; ok {
-		rows = openedRows{proposal, rows[0]}
-	}
-	events, err := runlog.FromEntries(ctx, rows, rows.entries())
-	if err != nil {
+	if found == nil {
 		return nil, err
 	}
-	approvals := events.Approvals()
-	if len(approvals) == 0 {
-		return nil, nil
-	}
-	delete(a.proposed, e.SessionID)
-	found, line := approvals[0], approvalStart(&e.Row)
+	delete(a.waiting, e.SessionID)
+	line := approvalStart(&e.Row)
 	if !a.withReasons {
 		found.Reason = ""
 	}
@@ -154,11 +119,11 @@ func (x *exporter) writeApprovals(ctx context.Context, w *bufio.Writer) error {
 	if _, err := w.Write(approvalsHeader); err != nil || x.decisionRows == 0 {
 		return err
 	}
-	finder := approvalFinder{withReasons: x.scope.Payloads == PayloadsFull}
+	finder := newApprovalFinder(x.scope)
 	for e, err := range x.sameRows(ctx) {
 		var line []byte
 		if err == nil && x.scope.inPeriod(&e.Row) {
-			line, err = finder.next(ctx, e, func() (*ledger.Payload, error) { return x.open(ctx, e) })
+			line, err = finder.next(e, func() (*ledger.Payload, error) { return x.open(ctx, e) })
 		}
 		if err != nil {
 			return err

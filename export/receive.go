@@ -11,6 +11,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/bundlefile"
 	"github.com/ledgerctl/ledgerctl/internal/vfs"
 )
 
@@ -22,7 +23,7 @@ func Receive(ctx context.Context, path string, request Request, trust chain.Opti
 	if err != nil {
 		return nil, err
 	}
-	if err := checkRecipients(encryptTo); err != nil {
+	if err := bundlefile.CheckRecipients(encryptTo); err != nil {
 		return nil, err
 	}
 	if !trust.Self && len(trust.Trust.Keys) == 0 {
@@ -35,7 +36,7 @@ func Receive(ctx context.Context, path string, request Request, trust chain.Opti
 	if err != nil {
 		return nil, err
 	}
-	return writeFile(vfs.OS, path, func(w io.Writer) (*Result, error) {
+	receive := func(w io.Writer) (*Result, error) {
 		spool, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*"+vfs.TempSuffix)
 		if err != nil {
 			return nil, err
@@ -45,7 +46,7 @@ func Receive(ctx context.Context, path string, request Request, trust chain.Opti
 			_ = os.Remove(spool.Name()) // nobody can read it anyway
 		}()
 		began := time.Now()
-		if err := encrypting(spool, []age.Recipient{identity.Recipient()}, fetch); err != nil {
+		if err := bundlefile.Encrypting(spool, []age.Recipient{identity.Recipient()}, fetch); err != nil {
 			return nil, err
 		}
 		size, err := spool.Seek(0, io.SeekCurrent)
@@ -67,11 +68,17 @@ func Receive(ctx context.Context, path string, request Request, trust chain.Opti
 		if err := verdict.Bundle.answers(asked, began); err != nil {
 			return nil, err
 		}
-		return verdict.Bundle, encrypting(w, encryptTo, func(w io.Writer) error {
+		return verdict.Bundle, bundlefile.Encrypting(w, encryptTo, func(w io.Writer) error {
 			_, err := io.Copy(w, io.NewSectionReader(zipped, 0, size))
 			return err
 		})
+	}
+	var result *Result
+	err = bundlefile.Replace(vfs.OS, path, func(w io.Writer) (err error) {
+		result, err = receive(w)
+		return err
 	})
+	return result, err
 }
 
 // answers checks a bundle against what was asked at some time. The sender names

@@ -88,7 +88,7 @@ func (v *verifier) checkDerived(ctx context.Context) error {
 	if err := cmp.Or(callsErr, approvalsErr); err != nil {
 		return err
 	}
-	finder := approvalFinder{withReasons: true}
+	finder := newApprovalFinder(&v.manifest.Scope)
 	var line []byte
 	for e, err := range v.parsed(ctx, fileRows) {
 		if err != nil {
@@ -102,7 +102,7 @@ func (v *verifier) checkDerived(ctx context.Context) error {
 		}
 		row, err := v.nextPayload(payloads, e)
 		if err == nil && v.manifest.inPeriod(&e.Row) {
-			err = v.checkApproval(ctx, approvals, &finder, row)
+			err = v.checkApproval(approvals, finder, row)
 		}
 		if err == nil && v.visit != nil {
 			err = v.visit(row)
@@ -150,12 +150,12 @@ func (v *verifier) nextPayload(payloads *lines, e *chain.Entry) (row opened, err
 // disclosesEvents reports whether approvals can be checked against payloads.
 func (s *Scope) disclosesEvents() bool { return s.Payloads == PayloadsFull && s.Filter == Filter{} }
 
-func (v *verifier) checkApproval(ctx context.Context, file *lines, finder *approvalFinder, row opened) (err error) {
+func (v *verifier) checkApproval(file *lines, finder *approvalFinder, row opened) (err error) {
 	r := &row.entry.Row
 	var line []byte
 	switch {
 	case v.manifest.disclosesEvents():
-		if line, err = finder.next(ctx, row.entry, func() (*ledger.Payload, error) { return row.payload, row.err }); err == nil {
+		if line, err = finder.next(row.entry, func() (*ledger.Payload, error) { return row.payload, row.err }); err == nil {
 			_, err = file.Write(line)
 		}
 	case mayDecide(r):

@@ -1,19 +1,14 @@
 package export
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"path/filepath"
 	"slices"
 
-	"filippo.io/age"
-
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/bundlefile"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/vfs"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -24,18 +19,9 @@ func WriteFile(ctx context.Context, path string, l *ledger.Ledger, request Reque
 	if vfs.Inside(l.Source().String(), path) {
 		return nil, fault.Refused("%s is inside the ledger: write the bundle elsewhere", path)
 	}
-	return writeFile(vfs.OS, path, func(w io.Writer) (*Result, error) { return Write(ctx, w, l, request, options) })
-}
-
-func writeFile(fsys vfs.FS, path string, write func(io.Writer) (*Result, error)) (result *Result, err error) {
-	if info, err := fsys.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fault.Refused("%s is not a file: name the bundle, such as q1.zip", path)
-	}
-	if _, err := fsys.Stat(filepath.Dir(path)); errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.Refused("cannot write %s: its folder does not exist", path)
-	}
-	err = vfs.Replace(fsys, path, func(w io.Writer) (err error) {
-		result, err = write(w)
+	var result *Result
+	err := bundlefile.Replace(vfs.OS, path, func(w io.Writer) (err error) {
+		result, err = Write(ctx, w, l, request, options)
 		return err
 	})
 	if err != nil {
@@ -52,7 +38,7 @@ func Write(ctx context.Context, w io.Writer, l *ledger.Ledger, request Request, 
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkRecipients(options.EncryptTo), checkSince(ctx, l, request.Since)); err != nil {
+	if err := cmp.Or(bundlefile.CheckRecipients(options.EncryptTo), checkSince(ctx, l, request.Since)); err != nil {
 		return nil, err
 	}
 	x := &exporter{selection: selection{ledger: l, scope: &scope, subject: request.Subject, run: newRunCheck(&scope)}}
@@ -69,35 +55,10 @@ func Write(ctx context.Context, w io.Writer, l *ledger.Ledger, request Request, 
 	if err := x.prepare(ctx, export, request.Since); err != nil {
 		return nil, err
 	}
-	if err := encrypting(w, options.EncryptTo, func(w io.Writer) error { return x.writeZip(ctx, w) }); err != nil {
+	if err := bundlefile.Encrypting(w, options.EncryptTo, func(w io.Writer) error { return x.writeZip(ctx, w) }); err != nil {
 		return nil, err
 	}
 	return x.result(), nil
-}
-
-func checkRecipients(recipients []age.Recipient) error {
-	if err := encrypting(io.Discard, recipients, func(io.Writer) error { return nil }); err != nil {
-		return fault.Refused("cannot encrypt to those recipients: %w", err)
-	}
-	return nil
-}
-
-func encrypting(w io.Writer, recipients []age.Recipient, write func(io.Writer) error) error {
-	out := bufio.NewWriterSize(w, 256<<10)
-	if len(recipients) == 0 {
-		if err := write(out); err != nil {
-			return err
-		}
-		return out.Flush()
-	}
-	sealed, err := age.Encrypt(out, recipients...)
-	if err != nil {
-		return err
-	}
-	if err := write(sealed); err != nil {
-		return err
-	}
-	return cmp.Or(sealed.Close(), out.Flush())
 }
 
 func checkSince(ctx context.Context, l *ledger.Ledger, note string) error {

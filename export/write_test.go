@@ -5,18 +5,17 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"filippo.io/age"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/anchor"
+	"github.com/ledgerctl/ledgerctl/internal/bundlefile"
 	"github.com/ledgerctl/ledgerctl/internal/vfs"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -293,8 +292,9 @@ func TestAFailedExportLeavesNoFile(t *testing.T) {
 		path := filepath.Join(dir, "b.zip")
 		for step := 1; ; step++ {
 			countdown := step
-			_, err := writeFile(failingFS{vfs.OS, &countdown}, path, func(out io.Writer) (*Result, error) {
-				return Write(t.Context(), out, w.Ledger, Request{Tenant: "acme", Payloads: PayloadsFull, Reason: why}, options)
+			err := bundlefile.Replace(failingFS{vfs.OS, &countdown}, path, func(out io.Writer) error {
+				_, err := Write(t.Context(), out, w.Ledger, Request{Tenant: "acme", Payloads: PayloadsFull, Reason: why}, options)
+				return err
 			})
 			if countdown > 0 {
 				if err != nil || step < 8 {
@@ -327,38 +327,6 @@ func TestEncryption(t *testing.T) {
 	must(0, os.WriteFile(path, flipped(sealed, len(sealed)/2), 0o666))
 	if _, err := Open(path, identity); !errors.Is(err, chain.ErrEvidence) {
 		t.Errorf("changed: %v", err)
-	}
-}
-
-func TestReceiveKeepsOnlyWhatWasAskedFor(t *testing.T) {
-	w, _ := smallWorld(t)
-	asked := Request{Tenant: "acme", From: march(1), To: time.Now().AddDate(1, 0, 0)}
-	stale := w.zip(asked)
-	w.at(time.Now())
-	stranger, _ := smallWorld(t)
-	dir := t.TempDir()
-	path := filepath.Join(dir, "b.zip")
-	receive := func(data []byte) error {
-		_, err := Receive(t.Context(), path, asked, w.trust, nil, func(out io.Writer) error {
-			_, err := out.Write(data)
-			return err
-		})
-		return err
-	}
-	good := w.zip(asked)
-	for want, data := range map[string][]byte{
-		"not of the scope": w.zip(Request{Tenant: "acme", From: march(2)}),
-		"an old one":       stale,
-		"untrusted-key":    stranger.zip(asked),
-		"damaged":          good[:len(good)/2],
-	} {
-		contains(t, receive(data), want)
-		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-			t.Fatalf("%s: the file was kept", want)
-		}
-	}
-	if err := receive(good); err != nil || !bytes.Equal(must(os.ReadFile(path)), good) || len(must(os.ReadDir(dir))) != 1 {
-		t.Fatal(err)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/piitoken"
 	"github.com/ledgerctl/ledgerctl/internal/textfile"
 	"github.com/ledgerctl/ledgerctl/redact/internal/detect"
 )
@@ -25,7 +26,7 @@ type Policy struct {
 	paths          []pathRule
 	exceptValues   map[string]bool
 	exceptPatterns []*regexp.Regexp
-	keyed          bool
+	keyed          bool // some rule needs a token key
 }
 
 type patternRule struct {
@@ -151,7 +152,7 @@ func (b *policyBuilder) addRule(number int, rule ruleEntry) {
 	switch {
 	case rule.Name.IsZero() && b.err == nil:
 		b.err = fault.Refused("%s: rule %d has no name", b.file, number)
-	case kind == "" || len(kind) > maxKindLen || strings.Trim(kind, "abcdefghijklmnopqrstuvwxyz_") != "":
+	case kind == "" || len(kind) > piitoken.MaxKind || strings.Trim(kind, "abcdefghijklmnopqrstuvwxyz_") != "":
 		b.fail(rule.Name, "a rule's name is 1 to 32 ASCII letters, dashes and underscores")
 	case len(rule.Patterns)+len(rule.Words)+len(rule.Paths) == 0:
 		b.fail(rule.Name, "the rule has no patterns, words or paths")
@@ -197,8 +198,6 @@ func (b *policyBuilder) addPath(kind string, node yaml.Node) {
 	}
 	b.policy.paths = append(b.policy.paths, pathRule{kind, names, anchored})
 }
-
-func (p *Policy) needsKey() bool { return p.keyed }
 
 func (p *Policy) match(found []detect.Match, text []byte) []detect.Match {
 	first := len(found)

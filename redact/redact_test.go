@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/piitoken"
 	"github.com/ledgerctl/ledgerctl/redact"
 )
 
@@ -73,7 +74,7 @@ func scrub(t testing.TB, s redact.Scrubber, text string) redact.Result {
 func masked(text []byte) string {
 	var out strings.Builder
 	done := 0
-	for _, span := range redact.FindTokens(text) {
+	for _, span := range piitoken.Find(text) {
 		token := string(text[span[0]:span[1]])
 		fmt.Fprintf(&out, "%s<%s>", text[done:span[0]], token[len("[PII_"):strings.LastIndexByte(token, '_')])
 		done = span[1]
@@ -254,6 +255,9 @@ func FuzzScrub(f *testing.F) {
 	}
 	s := newScrubber(f, "pii", `rules: [{name: own, words: [Ann Lee], patterns: ['EMP-\d+'], paths: [name]}]`)
 	f.Fuzz(func(t *testing.T, text string) {
+		if err := redact.CheckID(text); err != nil && !errors.Is(err, fault.ErrRefused) {
+			t.Fatal(err)
+		}
 		if _, err := s.Scrub([]byte(text)); errors.Is(err, fault.ErrRefused) {
 			return
 		}

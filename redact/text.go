@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/ledgerctl/ledgerctl/internal/piitoken"
 	"github.com/ledgerctl/ledgerctl/redact/internal/detect"
 )
 
@@ -123,7 +124,7 @@ func overlaps(ordered []hit, m detect.Match) bool {
 // already in the text.
 func (f *finder) keep(text []byte) {
 	first := len(f.hits)
-	tokens := findTokens(text, tokenLen)
+	tokens := piitoken.FindFunc(text, tokenLen)
 	for _, m := range f.matches {
 		if f.exempt && m.Kind != detect.Secret || f.policy.excepts(text[m.Start:m.End]) {
 			continue

@@ -4,22 +4,15 @@ import (
 	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
-	"encoding/hex"
 	"strings"
 	"sync"
 
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/piitoken"
 	"github.com/ledgerctl/ledgerctl/redact/internal/detect"
 )
 
-const (
-	secretToken = "[SECRET]"
-	keyedPrefix = "[PII_"
-	shortDigits = 4
-	// longDigits is more than any card number has, so none can pass for a token.
-	longDigits = 20
-	maxKindLen = 32
-)
+const secretToken = "[SECRET]"
 
 type tokenizer struct {
 	key   []byte
@@ -54,11 +47,11 @@ func (t *tokenizer) token(kind, value string) (string, error) {
 	mac := hmac.New(sha256.New, t.key)
 	mac.Write([]byte("ledgerctl/token/v1\x00" + kind + "\x00" + value))
 	sum := mac.Sum(nil)
-	digits := longDigits
+	size := piitoken.LongSize
 	if t.short {
-		digits = shortDigits
+		size = piitoken.ShortSize
 	}
-	token := keyedPrefix + strings.ToUpper(kind) + "_" + hex.EncodeToString(sum[:digits/2]) + "]"
+	token := piitoken.New(kind, sum[:size])
 	if t.short && !t.claim(token, [8]byte(sum[len(sum)-8:])) {
 		return "", fault.Refused("two different values would both become %s: short tokens suit a few dozen values of a kind; record into a new fixture, which draws a new token key, split the fixture, or use a sealed ledger", token)
 	}
@@ -75,50 +68,13 @@ func (t *tokenizer) claim(token string, owner [8]byte) bool {
 	return true
 }
 
-// FindTokens returns the start and end of each keyed token in text, such as
-// [PII_EMAIL_3fa9]. What precedes a token's last underscore is its kind. The
-// fixed token of credentials, [SECRET], is not keyed and not returned.
-func FindTokens(text []byte) [][2]int {
-	return findTokens(text, keyedTokenLen)
-}
+// FindTokens returns the start and end of each keyed token in text.
+func FindTokens(text []byte) [][2]int { return piitoken.Find(text) }
 
-func findTokens(text []byte, tokenLen func([]byte) int) [][2]int {
-	var spans [][2]int
-	for at := 0; ; at++ {
-		skip := bytes.IndexByte(text[at:], '[')
-		if skip < 0 {
-			return spans
-		}
-		at += skip
-		if n := tokenLen(text[at:]); n > 0 {
-			spans = append(spans, [2]int{at, at + n})
-		}
-	}
-}
-
-// tokenLen is the length of the token that text begins with, or 0.
+// tokenLen is the length of the token, of any kind, that text begins with, or 0.
 func tokenLen(text []byte) int {
 	if bytes.HasPrefix(text, []byte(secretToken)) {
 		return len(secretToken)
 	}
-	return keyedTokenLen(text)
-}
-
-func keyedTokenLen(text []byte) int {
-	rest, ok := bytes.CutPrefix(text, []byte(keyedPrefix))
-	if !ok {
-		return 0
-	}
-	body, _, closed := bytes.Cut(rest[:min(len(rest), maxKindLen+longDigits+2)], []byte("]"))
-	split := bytes.LastIndexByte(body, '_')
-	if !closed || split < 1 {
-		return 0
-	}
-	kind, digits := body[:split], body[split+1:]
-	if len(digits) != shortDigits && len(digits) != longDigits ||
-		len(bytes.TrimLeft(digits, "0123456789abcdef")) > 0 ||
-		len(bytes.TrimLeft(kind, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_")) > 0 {
-		return 0
-	}
-	return len(keyedPrefix) + len(body) + 1
+	return piitoken.Len(text)
 }

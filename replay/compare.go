@@ -43,7 +43,7 @@ type Comparison struct {
 	// those whose events do. Divergences describes the first ten of each.
 	Diverged         int64              `json:"diverged"`
 	DivergedInEvents int64              `json:"divergedInEvents"`
-	Divergences      []*DivergenceError `json:"divergences,omitempty"`
+	Divergences      []*DivergenceError `json:"divergences"`
 }
 
 // Compare pairs the sessions of two recordings in the order of their first

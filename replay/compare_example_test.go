@@ -35,7 +35,7 @@ func ExampleCompare() {
 
 	_, err = replay.Compare(ctx, before, after, ledger.Filter{})
 	if d, ok := errors.AsType[*replay.DivergenceError](err); ok {
-		fmt.Println(d.Kind, "row", d.Call.Row, d.Part, d.Path, "byte", d.Offset, d.Want, d.Got)
+		fmt.Println(d.Kind, "row", d.Call.Seq, d.Part, d.Path, "byte", d.Offset, d.Want, d.Got)
 	}
 	// Output: changed row 1 request body $.temperature byte 17 0.2 0.7
 }

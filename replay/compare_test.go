@@ -66,7 +66,7 @@ func compared(t *testing.T, a, b replay.Source) (string, *replay.Comparison) {
 		if id == nil {
 			return "-"
 		}
-		return id.Row
+		return id.Seq
 	}
 	return strings.TrimSpace(fmt.Sprintln(d.Kind, row(d.Call), row(d.Other), d.Part, d.Path)), c
 }

@@ -26,7 +26,7 @@ const (
 // CallID names a call: its row and its identity. For an event it has the row,
 // the tenant and the session.
 type CallID struct {
-	Row           int64  `json:"row"`
+	Seq           int64  `json:"seq"`
 	TenantID      string `json:"tenantId"`
 	SessionID     string `json:"sessionId"`
 	TurnID        string `json:"turnId,omitempty"`
@@ -39,7 +39,7 @@ func callID(e *chain.Entry) *CallID {
 }
 
 func (c *CallID) String() string {
-	return bytediff.Printable(fmt.Sprintf("row %d (session %s, turn %s, %s #%d)", c.Row, c.SessionID, c.TurnID, c.StageID, c.SeqWithinTurn))
+	return bytediff.Printable(fmt.Sprintf("row %d (session %s, turn %s, %s #%d)", c.Seq, c.SessionID, c.TurnID, c.StageID, c.SeqWithinTurn))
 }
 
 // DivergenceError is the first point at which a session differs between two
@@ -71,7 +71,7 @@ func eventDivergence(e runlog.Difference) *DivergenceError {
 		if row == 0 {
 			return nil
 		}
-		return &CallID{Row: row, TenantID: e.Tenant, SessionID: e.Session}
+		return &CallID{Seq: row, TenantID: e.Tenant, SessionID: e.Session}
 	}
 	d := &DivergenceError{Kind: OtherEvent, Call: id(e.Seq), Other: id(e.OtherSeq), Offset: -1, Hint: e.String()}
 	if c := e.Content; c != nil {

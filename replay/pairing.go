@@ -117,7 +117,7 @@ func (p *pairing) callsFrom(ctx context.Context, side int, from *CallID) (calls 
 		return likeness{callID(e), [2]chain.Digest{sha256.Sum256(whole), sha256.Sum256(asked)}}, nil
 	}
 	filter := p.filter
-	filter.Tenant, filter.Session, filter.From = from.TenantID, from.SessionID, from.Row
+	filter.Tenant, filter.Session, filter.From = from.TenantID, from.SessionID, from.Seq
 	for call, err := range parallel.Map(ctx, p.sources[side].Rows(ctx, filter), describe) {
 		if calls = append(calls, call); err != nil || len(calls) == lookAhead {
 			return calls, err

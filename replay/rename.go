@@ -4,12 +4,11 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/piitoken"
 	"github.com/ledgerctl/ledgerctl/ledger"
-	"github.com/ledgerctl/ledgerctl/redact"
 )
 
 // hasKeyedTokens finds out, when first asked, whether a ledger ever scrubbed
@@ -33,25 +32,13 @@ func hasKeyedTokens(ctx context.Context, source Source) func() (bool, error) {
 }
 
 func (r *openedRow) hasTokens() bool {
-	return len(redact.FindTokens(r.content.Request.Body))+len(redact.FindTokens(r.content.Response.Body))+
-		len(redact.FindTokens([]byte(r.content.Request.URL))) > 0
+	return len(piitoken.Find(r.content.Request.Body))+len(piitoken.Find(r.content.Response.Body))+
+		len(piitoken.Find([]byte(r.content.Request.URL))) > 0
 }
-
-func kindOfToken(token string) string { return token[:strings.LastIndexByte(token, '_')] }
 
 // relabel puts a number in the place of each token's keyed part.
 func relabel(text []byte, number func(token string) int) []byte {
-	var out []byte
-	copied := 0
-	for _, at := range redact.FindTokens(text) {
-		token := string(text[at[0]:at[1]])
-		out = fmt.Appendf(append(out, text[copied:at[0]]...), "%s_%d]", kindOfToken(token), number(token))
-		copied = at[1]
-	}
-	if out == nil {
-		return text
-	}
-	return append(out, text[copied:]...)
+	return piitoken.Replace(text, func(token string) string { return fmt.Sprintf("%s_%d]", piitoken.Stem(token), number(token)) })
 }
 
 // renaming is a one-to-one pairing of two ledgers' tokens, learnt as calls are
@@ -70,12 +57,12 @@ type clash struct {
 
 // restate rewrites got with want's tokens, as far as the two texts agree.
 func (r *renaming) restate(want, got []byte) ([]byte, *clash) {
-	wanted, found := redact.FindTokens(want), redact.FindTokens(got)
+	wanted, found := piitoken.Find(want), piitoken.Find(got)
 	wantAt, gotAt := 0, 0
 	var broken *clash
 	for i := range min(len(wanted), len(found)) {
 		w, g := string(want[wanted[i][0]:wanted[i][1]]), string(got[found[i][0]:found[i][1]])
-		if !bytes.Equal(want[wantAt:wanted[i][0]], got[gotAt:found[i][0]]) || kindOfToken(w) != kindOfToken(g) {
+		if !bytes.Equal(want[wantAt:wanted[i][0]], got[gotAt:found[i][0]]) || piitoken.Stem(w) != piitoken.Stem(g) {
 			break
 		}
 		if r.wantOf[g] == "" && r.gotOf[w] == "" {

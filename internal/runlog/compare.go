@@ -10,20 +10,20 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/bytediff"
+	"github.com/ledgerctl/ledgerctl/internal/piitoken"
 	"github.com/ledgerctl/ledgerctl/internal/term"
 	"github.com/ledgerctl/ledgerctl/ledger"
-	"github.com/ledgerctl/ledgerctl/redact"
 )
 
 // A Difference is the first event at which two sessions part.
 type Difference struct {
-	Tenant  string `json:"tenantId"`
-	Session string `json:"sessionId"`
+	Tenant  string
+	Session string
 	// Seq and OtherSeq are the event's row in each ledger, or 0 where it is missing.
-	Seq      int64                `json:"seq,omitempty"`
-	OtherSeq int64                `json:"otherSeq,omitempty"`
-	Detail   string               `json:"detail"`
-	Content  *bytediff.Difference `json:"content,omitempty"`
+	Seq      int64
+	OtherSeq int64
+	Detail   string
+	Content  *bytediff.Difference
 }
 
 // String is one line that is safe to print.
@@ -185,15 +185,11 @@ func (s *step) essence() []byte {
 // each ledger keys them differently.
 type tokenNames map[string]int
 
-func (names tokenNames) rename(text []byte) (renamed []byte) {
-	done := 0
-	for _, span := range redact.FindTokens(text) {
-		token := text[span[0]:span[1]]
-		if names[string(token)] == 0 {
-			names[string(token)] = len(names) + 1
+func (names tokenNames) rename(text []byte) []byte {
+	return piitoken.Replace(text, func(token string) string {
+		if names[token] == 0 {
+			names[token] = len(names) + 1
 		}
-		kindEnd := span[0] + bytes.LastIndexByte(token, '_')
-		renamed, done = fmt.Appendf(renamed, "%s#%d]", text[done:kindEnd], names[string(token)]), span[1]
-	}
-	return append(renamed, text[done:]...)
+		return fmt.Sprintf("%s#%d]", piitoken.Stem(token), names[token])
+	})
 }

@@ -60,9 +60,9 @@ type step struct {
 
 func (s *step) ofRun() bool { return run.IsEventName(s.entry.Event) }
 
-func openStep(ctx context.Context, r Source, e *chain.Entry) (*step, error) {
+// newStep takes what reading the row's payload gave.
+func newStep(e *chain.Entry, payload *ledger.Payload, err error) (*step, error) {
 	s := &step{entry: e, payload: new(ledger.Payload)}
-	payload, err := r.Payload(ctx, e)
 	if errors.As(err, &s.withheld) {
 		return s, nil
 	} else if err != nil {
@@ -84,32 +84,16 @@ func openStep(ctx context.Context, r Source, e *chain.Entry) (*step, error) {
 
 // openSteps opens event rows on all cores, and yields them in order.
 func openSteps(ctx context.Context, r Source, entries iter.Seq2[*chain.Entry, error]) iter.Seq2[*step, error] {
-	const batchSize = 16
-	batches := func(yield func([]*chain.Entry, error) bool) {
-		var batch []*chain.Entry
-		for e, err := range entries {
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			if batch = append(batch, e); len(batch) == batchSize {
-				if !yield(batch, nil) {
-					return
-				}
-				batch = nil
-			}
-		}
-		yield(batch, nil)
-	}
 	open := func(batch []*chain.Entry) (steps []*step, err error) {
 		steps = make([]*step, len(batch))
 		for i := 0; i < len(batch) && err == nil; i++ {
-			steps[i], err = openStep(ctx, r, batch[i])
+			payload, readErr := r.Payload(ctx, batch[i])
+			steps[i], err = newStep(batch[i], payload, readErr)
 		}
 		return steps, err
 	}
 	return func(yield func(*step, error) bool) {
-		for steps, err := range parallel.Map(ctx, batches, open) {
+		for steps, err := range parallel.Map(ctx, parallel.Groups(entries, 16), open) {
 			if err != nil {
 				yield(nil, err)
 				return

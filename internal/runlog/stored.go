@@ -16,6 +16,7 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/piitoken"
 	"github.com/ledgerctl/ledgerctl/internal/platonic"
 	sj "github.com/ledgerctl/ledgerctl/internal/strictjson"
 	"github.com/ledgerctl/ledgerctl/redact"
@@ -45,7 +46,7 @@ func decodeContent(row *chain.Row, content []byte) (record run.Record, isLine bo
 	case err != nil:
 	case record.Event.Name() != row.Event || record.Seq != uint64(row.EventSeq):
 		err = fmt.Errorf("the row says %s number %d, but its content is %s number %d", row.Event, row.EventSeq, record.Event.Name(), record.Seq)
-	case record.RunID != row.SessionID && len(redact.FindTokens([]byte(record.RunID))) == 0:
+	case record.RunID != row.SessionID && len(piitoken.Find([]byte(record.RunID))) == 0:
 		err = &run.Rejection{Kind: run.RunIDMismatch, Expected: row.SessionID, Actual: record.RunID}
 	}
 	return record, isLine, err

@@ -22,9 +22,9 @@ type Line []byte
 // Header starts a file with the names of its columns.
 func Header(names ...string) []byte { return []byte(BOM + strings.Join(names, ",") + "\r\n") }
 
-// Neutral is text as a cell shows it: on one line, and behind an apostrophe if
+// neutral is text as a cell shows it: on one line, and behind an apostrophe if
 // it would start a formula.
-func Neutral(text string) string {
+func neutral(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 		text = term.Line(text)
 	}
@@ -44,7 +44,7 @@ func (l Line) Text(cells ...string) Line {
 			continue
 		}
 		// Where Excel splits at semicolons, one could start a new cell.
-		if text = Neutral(text); strings.ContainsAny(text, `",;`) {
+		if text = neutral(text); strings.ContainsAny(text, `",;`) {
 			text = `"` + strings.ReplaceAll(text, `"`, `""`) + `"`
 		}
 		l = append(append(l, text...), ',')

@@ -23,7 +23,7 @@ func FuzzLine(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		line := Line{}.Text(text).Number(1).End()
 		cells, err := csv.NewReader(bytes.NewReader(line)).Read()
-		if err != nil || len(cells) != 2 || cells[0] != Neutral(text) || strings.IndexAny(strings.TrimSpace(cells[0]), "=+-@") == 0 {
+		if err != nil || len(cells) != 2 || cells[0] != neutral(text) || strings.IndexAny(strings.TrimSpace(cells[0]), "=+-@") == 0 {
 			t.Fatalf("%q reads as %q: %v", line, cells, err)
 		}
 		if again := (Line{}).Text(cells[0]).Number(1).End(); !bytes.Equal(again, line) {

@@ -7,59 +7,6 @@ import (
 	"github.com/ledgerctl/ledgerctl/replay/run"
 )
 
-// An Approval is a decision on a tool call: by an actor, or a denial by policy.
-// Where the content is erased, restricted or not retained, the row still shows
-// that an actor decided, and only Seq, Time, Decision and Withheld are set.
-type Approval struct {
-	Seq      int64     `json:"seq"`
-	Time     time.Time `json:"time"`
-	CallID   string    `json:"callId,omitempty"`
-	Tool     string    `json:"tool,omitempty"`
-	Effect   string    `json:"effect,omitempty"`
-	Decision string    `json:"decision"` // granted, denied or policy-denied
-	Actor    string    `json:"actor,omitempty"`
-	Reason   string    `json:"reason,omitempty"`
-	Withheld Status    `json:"withheld,omitempty"`
-}
-
-// Approvals lists the run's approvals and denials in order, whatever its status.
-func (r *Run) Approvals() []Approval {
-	var (
-		approvals []Approval
-		call      run.ToolCall
-	)
-	for _, s := range r.steps {
-		a := Approval{Seq: s.entry.Seq, Time: s.entry.Time()}
-		switch s.entry.Event {
-		case run.ApprovalGranted{}.Name():
-			a.Decision = "granted"
-		case run.ApprovalDenied{}.Name():
-			a.Decision = "denied"
-		}
-		switch e := s.record.Event.(type) {
-		case nil:
-			a.Withheld = s.unreadable()
-		case run.ToolCallProposed:
-			call = e.Call
-		case run.ApprovalGranted:
-			a.CallID, a.Actor = e.CallID, e.ActorID
-		case run.ApprovalDenied:
-			a.CallID, a.Actor, a.Reason = e.CallID, e.ActorID, e.Reason
-		case run.PolicyEvaluated:
-			if e.Decision.Decision == run.Deny {
-				a.Decision, a.CallID, a.Reason = "policy-denied", e.CallID, e.Decision.Reason
-			}
-		}
-		if a.CallID == call.ID {
-			a.Tool, a.Effect = call.Tool, string(call.Effect)
-		}
-		if a.Decision != "" {
-			approvals = append(approvals, a)
-		}
-	}
-	return approvals
-}
-
 // unreadable says why a step has no content to show, if it has none.
 func (s *step) unreadable() Status {
 	switch {
