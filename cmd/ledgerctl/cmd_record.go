@@ -118,6 +118,9 @@ func (f *recordFlags) intoFixture(cmd *cobra.Command, dir string, settings fixtu
 	if err != nil {
 		return err
 	}
+	for _, note := range writer.Salvaged {
+		notef(cmd, "%s", note)
+	}
 	ranErr := run(writer.Ledger, proxy.DefaultSession)
 	paths, err := writer.Commit()
 	if err = cmp.Or(ranErr, err); err != nil {
