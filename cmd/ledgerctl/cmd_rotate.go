@@ -106,7 +106,7 @@ func reportRotated(ctx context.Context, cmd *cobra.Command, l *ledger.Ledger) er
 		chain.KeyPeriod
 		Previous attest.Key `json:"previous"`
 	}{status.Keys[len(status.Keys)-1], status.Keys[len(status.Keys)-2].Key}
-	if err := home.Remember(result.Key); err != nil {
+	if err := home.Rotated(status.Keys); err != nil {
 		notef(cmd, "warning: the new key could not be remembered: %v", err)
 	}
 	if ledgerOptions().KeyStoreURI != "" {

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/ledgerctl/ledgerctl/attest"
+	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/trustfile"
 	"github.com/ledgerctl/ledgerctl/internal/vfs"
 )
@@ -55,34 +56,53 @@ func Keys() (keys []attest.Key, err error) {
 
 // Remember adds a key to those of its origin.
 func Remember(key attest.Key) error {
-	_, err := update(key, true)
-	return err
+	return update(key.Name(), func(keys []attest.Key) []attest.Key { return append(slices.DeleteFunc(keys, key.Equal), key) })
 }
 
 // Start makes a new ledger's key the only one of its origin, and returns the
 // keys of an earlier ledger of that name that it displaces.
 func Start(key attest.Key) (displaced []attest.Key, err error) {
-	displaced, err = update(key, false)
-	return slices.DeleteFunc(displaced, key.Equal), err
+	err = update(key.Name(), func(keys []attest.Key) []attest.Key {
+		displaced = slices.DeleteFunc(keys, key.Equal)
+		return []attest.Key{key}
+	})
+	return displaced, err
 }
 
-func update(key attest.Key, keep bool) (earlier []attest.Key, err error) {
-	dir, err := dir()
-	if err != nil {
-		return nil, err
-	}
-	path := filepath.Join(dir, fmt.Sprintf("%.16x%s", sha256.Sum256([]byte(key.Name())), suffix))
-	if earlier, err = read(path); err != nil {
-		return nil, err
-	}
-	var text []byte
-	for _, other := range earlier {
-		if keep && !other.Equal(key) {
-			text = fmt.Appendln(text, other)
+// Rotated remembers the last key of a ledger's history, and forgets those that
+// the ledger had under earlier origins. A newer key supersedes only the keys of
+// its own origin, so a retired one could go on signing under the old name.
+func Rotated(history []chain.KeyPeriod) error {
+	current := history[len(history)-1].Key
+	err := Remember(current)
+	for _, period := range history {
+		if old := period.Key; old.Name() != current.Name() && err == nil {
+			err = update(old.Name(), func(keys []attest.Key) []attest.Key { return slices.DeleteFunc(keys, old.Equal) })
 		}
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
+	return err
+}
+
+// update changes the keys of one origin, which share a file.
+func update(origin string, change func([]attest.Key) []attest.Key) error {
+	dir, err := dir()
+	if err != nil {
+		return err
 	}
-	return earlier, vfs.WriteFile(vfs.OS, path, fmt.Appendln(text, key))
+	path := filepath.Join(dir, fmt.Sprintf("%.16x%s", sha256.Sum256([]byte(origin)), suffix))
+	keys, err := read(path)
+	if err != nil {
+		return err
+	}
+	var text []byte
+	for _, key := range change(keys) {
+		text = fmt.Appendln(text, key)
+	}
+	if text == nil {
+		return os.RemoveAll(path)
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return vfs.WriteFile(vfs.OS, path, text)
 }
