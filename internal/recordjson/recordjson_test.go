@@ -115,3 +115,22 @@ func FuzzReader(f *testing.F) {
 		}
 	})
 }
+
+func FuzzParseTime(f *testing.F) {
+	for _, seed := range []string{"2026-03-31", " 2026/03/31 ", "2026-03-01 09:30 +01", "20260301T093000Z", "Sun, 01 Mar 2026 09:30:00 GMT"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		start, err := ParseTime(text)
+		if err != nil {
+			return
+		}
+		want := start
+		if !strings.ContainsAny(text, ":Tt") { // a date includes its day
+			want = start.AddDate(0, 0, 1)
+		}
+		if end, err := ParseEnd(text); err != nil || !end.Equal(want) {
+			t.Errorf("%q starts at %v and ends at %v: %v", text, start, end, err)
+		}
+	})
+}

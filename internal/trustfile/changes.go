@@ -27,7 +27,7 @@ func (c Changes) Apply(trust attest.Trust) (_ attest.Trust, err error) {
 		return trust, fault.Refused("no key to trust: give --key with the public key saved at init, and check any --origin")
 	}
 	for _, spec := range c.Revoked {
-		revocation, err := ParseRevocationFlag(spec, trust.Keys)
+		revocation, err := parseRevocationSpec(spec, trust.Keys)
 		if err != nil {
 			return trust, err
 		}
@@ -53,9 +53,9 @@ func (c Changes) Apply(trust attest.Trust) (_ attest.Trust, err error) {
 		}
 	}
 	if c.MaxAge != "" {
-		if trust.MaxAge, err = ParseAge(c.MaxAge); err != nil {
+		if trust.MaxAge, err = parseAge(c.MaxAge); err != nil {
 			return trust, err
 		}
 	}
-	return trust, Check(trust)
+	return trust, check(trust)
 }

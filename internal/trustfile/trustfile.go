@@ -58,7 +58,7 @@ func Parse(name string, data []byte) (attest.Trust, error) {
 	if p.certificate != nil {
 		return attest.Trust{}, fault.Refused("%s ends inside a certificate", name)
 	}
-	if err := Check(p.trust); err != nil {
+	if err := check(p.trust); err != nil {
 		return attest.Trust{}, fault.Refused("%s: %w", name, err)
 	}
 	return p.trust, nil
@@ -96,8 +96,8 @@ func Keys(arg string) ([]attest.Key, error) {
 	return ParseKeys(arg, data)
 }
 
-// Check refuses demands that no evidence could meet.
-func Check(trust attest.Trust) error {
+// check refuses demands that no evidence could meet.
+func check(trust attest.Trust) error {
 	witnesses, err := cosig.ParseWitnesses(trust.Witnesses)
 	if err != nil {
 		return err
@@ -144,7 +144,7 @@ func (p *parser) line(line string) (err error) {
 		return p.addKey(value)
 	case "revoked":
 		vkey, at, _ := strings.Cut(value, " ")
-		revocation, err := ParseRevocation(vkey, at)
+		revocation, err := parseRevocation(vkey, at)
 		p.trust.Revocations = append(p.trust.Revocations, revocation)
 		return err
 	case "witness":
@@ -157,7 +157,7 @@ func (p *parser) line(line string) (err error) {
 		}
 	case "max-age":
 		p.seen[keyword] = true
-		p.trust.MaxAge, err = ParseAge(value)
+		p.trust.MaxAge, err = parseAge(value)
 	default:
 		return errors.New("want a public key (NAME+ID+BASE64), a PEM certificate, or one of key, revoked, witness, quorum, max-age")
 	}

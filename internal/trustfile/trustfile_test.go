@@ -104,7 +104,7 @@ func TestReadRootsTakesBundlesAndDER(t *testing.T) {
 func TestRevocationFlagTakesAnID(t *testing.T) {
 	key := newKey("me@example.com")
 	for _, named := range []string{key.ID(), key.String()} {
-		got, err := ParseRevocationFlag(named+"@2026-03-01", []attest.Key{newKey("other"), key, key})
+		got, err := parseRevocationSpec(named+"@2026-03-01", []attest.Key{newKey("other"), key, key})
 		if err != nil || !got.Key.Equal(key) || !got.At.Equal(time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)) {
 			t.Errorf("%s: %v, %v", named, got, err)
 		}
@@ -142,6 +142,36 @@ func FuzzParse(f *testing.F) {
 		written := Marshal(trust)
 		if again, err := Parse("f", written); err != nil || !bytes.Equal(Marshal(again), written) {
 			t.Errorf("%q does not read back: %v", written, err)
+		}
+	})
+}
+
+// What a user may give for a change is either refused, or reads back from the file.
+func FuzzChanges(f *testing.F) {
+	base := sample()
+	f.Add(base.Keys[0].ID()+"@2026-03-01", "7d")
+	f.Add(base.Keys[1].String()+"@2026-03-01 09:30 UTC", "90m")
+	f.Fuzz(func(t *testing.T, revoked, age string) {
+		trust, err := Changes{Revoked: []string{revoked}, MaxAge: age}.Apply(base)
+		if err != nil {
+			return
+		}
+		if again, err := Parse("f", Marshal(trust)); err != nil || again.MaxAge != trust.MaxAge || !again.Revocations[1].At.Equal(trust.Revocations[1].At) {
+			t.Errorf("%q does not read back: %v", Marshal(trust), err)
+		}
+	})
+}
+
+func FuzzKeysAndRoots(f *testing.F) {
+	f.Add(Marshal(sample()))
+	f.Add(sample().TimestampRoots[0].Raw)
+	f.Add([]byte(newKey("l").String()))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if keys, err := ParseKeys("f", data); (len(keys) == 0) != errors.Is(err, fault.ErrRefused) {
+			t.Errorf("%d keys, and %v", len(keys), err)
+		}
+		if roots, err := parseRoots("f", data); (len(roots) == 0) != errors.Is(err, fault.ErrRefused) {
+			t.Errorf("%d roots, and %v", len(roots), err)
 		}
 	})
 }

@@ -21,8 +21,8 @@ var timeLayouts = []string{
 	"2006-01-02 15:04:05 UTC", "2006-01-02 15:04 UTC", time.DateOnly,
 }
 
-// ParseRevocation reads a key and a time. A bare date is its first instant in UTC.
-func ParseRevocation(vkey, at string) (attest.Revocation, error) {
+// parseRevocation reads a key and a time. A bare date is its first instant in UTC.
+func parseRevocation(vkey, at string) (attest.Revocation, error) {
 	key, err := attest.ParseKey(vkey)
 	if err != nil {
 		return attest.Revocation{}, err
@@ -35,8 +35,8 @@ func ParseRevocation(vkey, at string) (attest.Revocation, error) {
 	return attest.Revocation{}, fault.Refused("the time of revocation %q needs the year first and a zone, as in 2026-03-01T09:30:00Z", at)
 }
 
-// ParseAge reads a positive duration such as 90m, 24h or 7d.
-func ParseAge(text string) (time.Duration, error) {
+// parseAge reads a positive duration such as 90m, 24h or 7d.
+func parseAge(text string) (time.Duration, error) {
 	const day = 24 * time.Hour
 	if count, ok := strings.CutSuffix(text, "d"); ok {
 		if days, err := strconv.ParseInt(count, 10, 64); err == nil && days > 0 && days < int64(math.MaxInt64/day) {
@@ -52,7 +52,11 @@ func ParseAge(text string) (time.Duration, error) {
 // them is passed over.
 func ReadRoots(paths ...string) (roots []*x509.Certificate, err error) {
 	for _, path := range paths {
-		more, err := readCertificates(path)
+		data, err := textfile.Read(path, maxFile) // DER has no byte-order mark, so it passes unchanged
+		if err != nil {
+			return nil, err
+		}
+		more, err := parseRoots(path, data)
 		if err != nil {
 			return nil, err
 		}
@@ -61,11 +65,7 @@ func ReadRoots(paths ...string) (roots []*x509.Certificate, err error) {
 	return roots, nil
 }
 
-func readCertificates(path string) ([]*x509.Certificate, error) {
-	data, err := textfile.Read(path, maxFile) // DER has no byte-order mark, so it passes unchanged
-	if err != nil {
-		return nil, err
-	}
+func parseRoots(name string, data []byte) ([]*x509.Certificate, error) {
 	var der []byte
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
@@ -77,14 +77,14 @@ func readCertificates(path string) ([]*x509.Certificate, error) {
 	}
 	roots, err := x509.ParseCertificates(der)
 	if err != nil || len(roots) == 0 {
-		return nil, fault.Refused("%s is not a file of certificates in PEM or DER", path)
+		return nil, fault.Refused("%s is not a file of certificates in PEM or DER", name)
 	}
 	return roots, nil
 }
 
-// ParseRevocationFlag reads KEY@TIME, where KEY is a VKEY or the id of one of
+// parseRevocationSpec reads KEY@TIME, where KEY is a VKEY or the id of one of
 // the trusted keys.
-func ParseRevocationFlag(spec string, trusted []attest.Key) (attest.Revocation, error) {
+func parseRevocationSpec(spec string, trusted []attest.Key) (attest.Revocation, error) {
 	split := strings.LastIndexByte(spec, '@')
 	if split < 0 {
 		return attest.Revocation{}, fault.Refused("a revocation is written KEY@TIME, with the earliest time at which the key may have been stolen")
@@ -101,5 +101,5 @@ func ParseRevocationFlag(spec string, trusted []attest.Key) (attest.Revocation, 
 	if !strings.Contains(vkey, "+") {
 		return attest.Revocation{}, fault.Refused("the key to revoke is neither a VKEY nor the id of a trusted key")
 	}
-	return ParseRevocation(vkey, spec[split+1:])
+	return parseRevocation(vkey, spec[split+1:])
 }
