@@ -68,16 +68,14 @@ func (f *childFlags) serveTo(cmd *cobra.Command, args []string, handler http.Han
 	return child.Run(command)
 }
 
-// childExit is a command's own exit code, which needs no comment.
-type childExit int
+// childExit makes ledgerctl end as the command did, which needs no comment.
+type childExit struct{ child.Exit }
 
-func (c childExit) Error() string { return fmt.Sprint("the command exited with ", int(c)) }
+func (c childExit) Error() string { return fmt.Sprint("the command exited with ", c.Code) }
 
-// passOn ends as the command did. Call it last: after a signal it does not return.
 func passOn(exit child.Exit) error {
-	exit.Raise()
 	if exit.Code == 0 {
 		return nil
 	}
-	return childExit(exit.Code)
+	return childExit{exit}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -32,7 +33,7 @@ interruption, run it again. The copy is read-only until "promote".`,
 		Args: positional("LEDGER", "DESTINATION"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			t, err := trustSince(cmd, since)
-			if err != nil {
+			if err = cmp.Or(err, refuseInside(cmd, args[1])); err != nil {
 				return err
 			}
 			if !ledgerdir.IsCopy(args[1]) {
@@ -101,7 +102,7 @@ on only under a new --origin, and verifiers must be given its key under that nam
 	}
 	addSinceFlag(cmd, &since, "which is the original's latest")
 	cmd.Flags().StringVar(&origin, "origin", "", "the `name` to go on under, if the copy is behind")
-	why.register(cmd, "restored-behind")
+	why.register(cmd)
 	requireFlag(cmd, "since")
 	return cmd
 }

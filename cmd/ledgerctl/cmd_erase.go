@@ -73,7 +73,7 @@ request, which "expire" completes once it is allowed.`,
 		},
 	}
 	target.register(cmd)
-	why.register(cmd, "erasure-request")
+	why.register(cmd)
 	out.register(cmd)
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would go")
@@ -223,7 +223,7 @@ a row; the text is not.`,
 			})
 		},
 	}
-	why.register(cmd, "search")
+	why.register(cmd)
 	cmd.Flags().StringVar(&tenant, "tenant", ledger.DefaultTenant, "the tenant to search")
 	return cmd
 }

@@ -58,7 +58,7 @@ Exit codes: 0 written; 1 the ledger is damaged, or does not extend --since;
 	addSinceFlag(cmd, &f.since, "which the bundle is proven to extend")
 	flags.StringArrayVar(&f.encryptTo, "encrypt-to", nil, "encrypt to this age `recipient`, or a file of them; repeatable")
 	addIdentityFlag(cmd)
-	f.why.register(cmd, "export")
+	f.why.register(cmd)
 	f.anchors.register(cmd)
 	requireFlag(cmd, "out")
 	return cmd

@@ -55,7 +55,7 @@ func describeControl(r *chain.Row) string {
 	return fmt.Sprintf("%s of tenant %s", what, r.TenantID)
 }
 
-func newControlCommand(cmd *cobra.Command, code string, place func(writer, context.Context, ledger.Scope, ledger.Reason) (*chain.Entry, error)) *cobra.Command {
+func newControlCommand(cmd *cobra.Command, place func(writer, context.Context, ledger.Scope, ledger.Reason) (*chain.Entry, error)) *cobra.Command {
 	var target scopeFlags
 	var why reasonFlags
 	cmd.Args = positional("LEDGER")
@@ -67,7 +67,7 @@ func newControlCommand(cmd *cobra.Command, code string, place func(writer, conte
 		return administer(cmd, args[0], func(ctx context.Context, w writer) (*chain.Entry, error) { return place(w, ctx, scope, why.reason()) })
 	}
 	target.register(cmd)
-	why.register(cmd, code)
+	why.register(cmd)
 	requireFlag(cmd, "reason")
 	return cmd
 }
@@ -79,7 +79,7 @@ func newHoldCommand() *cobra.Command {
 		Long:  `Forbid erasing what is in scope, and what arrives in it later, until "release".`,
 		Example: `  ledgerctl hold L --tenant acme --subject user-17 --reason "case 88"
   ledgerctl release L 57 --reason "case 88 closed"`,
-	}, "legal-hold", writer.Hold)
+	}, writer.Hold)
 }
 
 func newRestrictCommand() *cobra.Command {
@@ -88,7 +88,7 @@ func newRestrictCommand() *cobra.Command {
 		Short:   "Hide payloads from every read until released",
 		Long:    `Hide the payloads in scope, and those that arrive in it later, until "release". Nothing is destroyed.`,
 		Example: `  ledgerctl restrict L --subject user-17 --reason "accuracy contested"`,
-	}, "restriction-request", writer.Restrict)
+	}, writer.Restrict)
 }
 
 func newReleaseCommand() *cobra.Command {
@@ -107,7 +107,7 @@ func newReleaseCommand() *cobra.Command {
 			return administer(cmd, args[0], func(ctx context.Context, w writer) (*chain.Entry, error) { return w.Release(ctx, seq, why.reason()) })
 		},
 	}
-	why.register(cmd, "released")
+	why.register(cmd)
 	requireFlag(cmd, "reason")
 	return cmd
 }
@@ -145,7 +145,7 @@ A bound that is not given stays as it is, and 0 removes one.`,
 			})
 		},
 	}
-	why.register(cmd, "retention-policy")
+	why.register(cmd)
 	cmd.Flags().StringVar(&tenant, "tenant", ledger.DefaultTenant, "whose payloads")
 	cmd.Flags().Int64Var(&given.FloorDays, "floor-days", 0, "keep payloads at least this many `days`")
 	cmd.Flags().Int64Var(&given.CeilingDays, "ceiling-days", 0, "keep payloads at most this many `days`")
@@ -172,7 +172,7 @@ so give --policy again to keep it. What is stored already stays as it is.`,
 			})
 		},
 	}
-	why.registerCode(cmd, "redaction-policy") // the row's payload is the policy, not a reason
+	why.registerCode(cmd) // the row's payload is the policy, not a reason
 	why.registerActor(cmd)
 	choiceFlag(cmd, &level, "scrub", "", "what is removed before storage", chain.ScrubSecrets, chain.ScrubPII)
 	cmd.Flags().StringVar(&path, "policy", "", "a redaction policy `file`")

@@ -96,7 +96,9 @@ func newListCommand() *cobra.Command {
 					}
 					return t.add(listCells(&e.Row)...)
 				})
-				if seen == 0 && err == nil {
+				if seen == 0 && err == nil && tenantLeftOut(cmd) && filter.Session+filter.Subject != "" {
+					notef(cmd, "No rows match in the default tenant; --tenant names another.")
+				} else if seen == 0 && err == nil {
 					notef(cmd, "No rows match.")
 				}
 				return cmp.Or(err, t.out.Flush())

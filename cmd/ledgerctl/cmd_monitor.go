@@ -41,6 +41,9 @@ tries again; with --once it exits 3. The trust is read again for every pass.`,
 			if flags.every <= 0 {
 				return fault.Refused("--every must be a length of time such as 30s or 5m")
 			}
+			if err := refuseInside(cmd, flags.state); err != nil {
+				return err
+			}
 			watcher := &monitor.Watcher{
 				State:     flags.state,
 				Snapshots: archive.IsURL(args[0]),

@@ -42,7 +42,7 @@ unless the old key turns up.`,
 	}
 	cmd.Flags().StringVar(&flags.keystore, "keystore", "", "`URI` of the new key: file:PATH, vault://MOUNT/KEY?wrap=KEY or awskms:///KEY?wrap=KEY (default: a new file in $LEDGERCTL_HOME)")
 	cmd.Flags().BoolVar(&flags.lost, "lost", false, "the old key is gone for good; needs --reason")
-	flags.register(cmd, "")
+	flags.register(cmd)
 	return cmd
 }
 

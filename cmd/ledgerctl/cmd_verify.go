@@ -13,6 +13,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/fixture"
+	"github.com/ledgerctl/ledgerctl/internal/trustfile"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -86,6 +87,9 @@ func verifyProof(path string, t trust) (*chain.Verdict, error) {
 	}
 	if _, notCheckpoint := chain.ParseCheckpoint(proof); notCheckpoint == nil {
 		return nil, fault.Refused("%s is a checkpoint: check a ledger against it with `verify LEDGER --since %[1]s`", path)
+	}
+	if _, notKeys := trustfile.ParseKeys(path, proof); notKeys == nil {
+		return nil, fault.Refused("%s is a public key: check evidence against it with `verify EVIDENCE --key %[1]s`", path)
 	}
 	return chain.VerifyProof(proof, t.Options)
 }

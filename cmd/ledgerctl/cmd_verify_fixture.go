@@ -67,6 +67,6 @@ func (f *verifyFlags) runFixture(cmd *cobra.Command, dir string, t trust) error 
 		if f.quick {
 			fmt.Fprintln(w, "  - anything about rows' signatures and payloads: --quick checks only the entries' bytes")
 		}
-		fmt.Fprintln(w, "  - that no whole ledger was added, removed or replaced")
+		fmt.Fprintln(w, "  - that no whole ledger was added, removed or replaced, or anything about the folder's other files")
 	})
 }

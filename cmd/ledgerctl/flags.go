@@ -59,6 +59,11 @@ func refuseWith(cmd *cobra.Command, name string, others ...string) error {
 	return nil
 }
 
+func tenantLeftOut(cmd *cobra.Command) bool {
+	flag := cmd.Flags().Lookup("tenant")
+	return flag != nil && !flag.Changed
+}
+
 func requireFlag(cmd *cobra.Command, name string) {
 	cmd.Flags().Lookup(name).Usage += " (required)"
 	_ = cmd.MarkFlagRequired(name) // it has just been looked up
@@ -103,9 +108,9 @@ func parseSeq(arg string) (int64, error) {
 // reasonFlags say who does something administrative, and why.
 type reasonFlags struct{ ledger.Reason }
 
-func (r *reasonFlags) register(cmd *cobra.Command, code string) {
+func (r *reasonFlags) register(cmd *cobra.Command) {
 	r.registerText(cmd)
-	r.registerCode(cmd, code)
+	r.registerCode(cmd)
 	r.registerActor(cmd)
 }
 
@@ -113,8 +118,8 @@ func (r *reasonFlags) registerText(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&r.Text, "reason", "", "why; kept as an erasable payload, scrubbed of personal data")
 }
 
-func (r *reasonFlags) registerCode(cmd *cobra.Command, code string) {
-	cmd.Flags().StringVar(&r.Code, "reason-code", code, "a short `id` for the reason, kept in the row for good")
+func (r *reasonFlags) registerCode(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&r.Code, "reason-code", "", "a short `id` for the reason, kept in the row for good (default: one for the action)")
 }
 
 func (r *reasonFlags) registerActor(cmd *cobra.Command) {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -42,8 +43,9 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
-	} else if code, ok := errors.AsType[childExit](err); ok {
-		return int(code)
+	} else if exit, ok := errors.AsType[childExit](err); ok {
+		exit.Raise() // only now that everything is closed
+		return exit.Code
 	}
 	asJSON := wantJSON(cmd)
 	if !ran {
@@ -66,12 +68,23 @@ func markRun(cmd *cobra.Command, ran *bool) {
 			if err := refuseEmptyFlags(cmd); err != nil {
 				return err
 			}
-			return run(cmd, args)
+			return explain(cmd, run(cmd, args))
 		}
 	}
 	for _, sub := range cmd.Commands() {
 		markRun(sub, ran)
 	}
+}
+
+// explain adds what only the command line knows about an error's cause.
+func explain(cmd *cobra.Command, err error) error {
+	switch {
+	case errors.Is(err, context.Canceled) && cmd.Context().Err() != nil:
+		return fmt.Errorf("interrupted: %w", err)
+	case errors.Is(err, ledger.ErrNotFound) && tenantLeftOut(cmd) && strings.Contains(err.Error(), strconv.Quote(ledger.DefaultTenant)):
+		return fmt.Errorf("%w; --tenant names another tenant", err)
+	}
+	return err
 }
 
 func usageError(cmd *cobra.Command, err error) error {

@@ -17,6 +17,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/archive"
 	"github.com/ledgerctl/ledgerctl/internal/client"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/fixture"
 	"github.com/ledgerctl/ledgerctl/internal/keystores"
 	"github.com/ledgerctl/ledgerctl/internal/trustfile"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -76,6 +77,9 @@ func nameOf(arg string) string {
 func openStore(cmd *cobra.Command, arg string) (ledger.Store, error) {
 	switch scheme := schemeOf(arg); scheme {
 	case "":
+		if inside, _ := fixture.List(arg); len(inside) > 0 { // a failure comes up again in reading
+			return nil, fault.Refused("%s is a folder of ledgers, and %s needs one of them, such as %s", arg, cmd.Name(), inside[0])
+		}
 		return ledger.Dir(arg), nil
 	case "postgres", "postgresql":
 		return postgres.Open(arg)

@@ -138,14 +138,22 @@ func (o *outFlag) register(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&o.path, "out", "o", "", "write to this `file`, byte for byte (some shells re-encode a redirect)")
 }
 
-// check refuses a file that cannot be written, or that would replace a part of
-// the ledger, which is a command's first argument.
+// refuseInside keeps what a command writes out of the ledger that it reads,
+// which is its first argument.
+func refuseInside(cmd *cobra.Command, path string) error {
+	if first := cmd.Flags().Arg(0); first != "" && first != path && vfs.Inside(first, path) {
+		return fault.Refused("%s is inside the ledger: write it elsewhere", path)
+	}
+	return nil
+}
+
+// check refuses a file that cannot or must not be written.
 func (o *outFlag) check(cmd *cobra.Command) error {
 	if o.path == "" || o.path == "-" {
 		return nil
 	}
-	if first := cmd.Flags().Arg(0); first != "" && first != o.path && vfs.Inside(first, o.path) {
-		return fault.Refused("%s is inside the ledger: write it elsewhere", o.path)
+	if err := refuseInside(cmd, o.path); err != nil {
+		return err
 	}
 	if info, err := os.Stat(o.path); err == nil && info.IsDir() {
 		return fault.Refused("--out %s is a directory: name a file", o.path)

@@ -38,5 +38,12 @@ request; 3 could not run.`,
 	group("Keys and operations", newRotateCommand(), newTrustCommand(), newAnchorCommand(), newServeCommand(), newTokenCommand(),
 		newCopyCommand(), newArchiveCommand(), newRestoreCommand(), newPromoteCommand(), newRecoverCommand())
 	root.AddCommand(newDemoCommand(), newVersionCommand())
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"}) // it has just been added
+	help.Example = "  ledgerctl help verify"
+	help.Args = func(_ *cobra.Command, topic []string) error {
+		_, _, err := root.Find(topic)
+		return err
+	}
 	return root
 }
