@@ -62,14 +62,14 @@ func (r *docReader) needs(programs ...string) {
 
 // needsGo lends the reader this machine's caches, so that nothing is fetched.
 func (r *docReader) needsGo() {
-	for _, name := range []string{"GOCACHE", "GOMODCACHE", "GOFLAGS", "CGO_ENABLED"} {
+	for _, name := range []string{"GOCACHE", "GOMODCACHE", "CGO_ENABLED"} {
 		value, err := exec.Command(testenv.Program(r, "go"), "env", name).Output()
 		if err != nil {
 			r.Fatal(err)
 		}
 		r.env = append(r.env, name+"="+strings.TrimSpace(string(value)))
 	}
-	r.env = append(r.env, "GOPROXY=off")
+	r.env = append(r.env, "GOPROXY=off", "GOFLAGS=-buildvcs=false")
 	r.given(`go telemetry off; export GOBIN="$HOME/bin"`)
 }
 
