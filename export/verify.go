@@ -152,7 +152,7 @@ func (v *verifier) readManifest() error {
 		v.signer, _ = attest.ParseKey(e.Key) // a bad key is the zero key, which signs nothing
 	}
 	if v.signer.IsZero() {
-		return problem(chain.ClassMalformed, fileKeys, "its last line does not start a key")
+		return problem(chain.ClassMalformed, fileKeys, "its last line does not start an Ed25519 key: it was changed, or needs a later ledgerctl")
 	}
 	if sig == nil || !v.signer.Verify(chain.ManifestMessage(v.signer.Name(), sha256.Sum256(text)), sig) {
 		return problem(chain.ClassSignature, fileManifest, "it is not signed by key %s, the last of %s: the manifest, %s or the key history was changed", v.signer.ID(), fileKeys, fileSignature)

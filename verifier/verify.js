@@ -14,6 +14,7 @@ const ledgerVerifier = (() => {
   const MAX_ENTRY = 65535;
   const MAX_MANIFEST = 64 << 10;
   const MAX_KEY_HISTORY = 16 << 20;
+  const MAX_KEYS_PER_ROW = 1 << 16;
   const MAX_MEMBERS = 1000;
   const MAX_PROOF = 256 << 20;
   // WebCrypto cannot hash a stream, so each file is held in memory.
@@ -252,9 +253,11 @@ const ledgerVerifier = (() => {
     const { row, sig, newSig, ...others } = parseCanonical(decodeText(bytes, where), where);
     const check = (condition, message) => need(condition, 'malformed', `${where} ${message}`);
     check(isObject(row), 'is not an entry');
-    check([sig, newSig].every((s) => s === undefined || unbase64(s, 64)), 'has a signature that is not base64 of 64 bytes');
+    const ours = row.auditRecordVersion === 1;
+    const isSignature = (s) => s === undefined || unbase64(s, 64);
+    check(isSignature(sig) && (isSignature(newSig) || (!ours && typeof newSig === 'string')), 'has a signature that is not base64 of 64 bytes');
     for (const name of LASTING_FIELDS) check(FIELDS.get(name)(row[name]), `has no valid ${name}`);
-    const entry = { bytes, row, rowText: canonical(row), sig, newSig, newer: row.auditRecordVersion !== 1 };
+    const entry = { bytes, row, rowText: canonical(row), sig, newSig, newer: !ours };
     entry.unknown = Object.keys(others).map((name) => `field ${quote(name)}`);
     if (entry.newer) return entry;
 
@@ -283,12 +286,15 @@ const ledgerVerifier = (() => {
       }));
     let batch = [];
     for await (const entry of entries) {
-      if (batch.push(entry) < BATCH) continue;
+      // What follows a later version's key row may be unreadable, so that row is judged first.
+      if (batch.push(entry) < BATCH && !(entry.newer && startsKey(entry.row))) continue;
       yield await withHashes(batch);
       batch = [];
     }
     yield await withHashes(batch);
   }
+
+  const newerFormat = (seq) => new Refusal(`newer format: row ${seq} needs a later verifier`, 'newer-format');
 
   /** Follows the key in force through the rows, and authenticates each. */
   class History {
@@ -296,6 +302,10 @@ const ledgerVerifier = (() => {
     unknown = new Set();
     newerAt = null;
     #signEvery = true;
+
+    constructor(trusted, origin) {
+      Object.assign(this, { trusted, origin });
+    }
 
     get inForce() {
       return this.keys.at(-1).key;
@@ -317,12 +327,27 @@ const ledgerVerifier = (() => {
     }
 
     /** Returns the key that must have signed the entry. */
-    async #advance({ row, hash, newSig }) {
+    async #advance(entry) {
+      const { row, hash, newSig } = entry;
       const check = (condition, message) => need(condition, 'signature', `row ${row.seq} ${message}`);
       need(this.keys.length > 0 || row.kind === 'genesis', 'missing', 'row 0, which starts the key history, is missing');
       if (!startsKey(row)) return this.inForce;
       const key = await parseKey(row.key);
-      check(key && row.algorithm === 'Ed25519', 'does not name an Ed25519 key');
+      const before = this.keys.at(-1)?.key;
+      const ours = row.auditRecordVersion === 1;
+      entry.outgrown = !ours && !key && row.kind === 'key';
+      if (entry.outgrown) return before;
+      check(key && (!ours || row.algorithm === 'Ed25519'), 'does not name an Ed25519 key');
+      if (row.kind === 'genesis') {
+        check(!before && row.seq === 0, 'is a genesis row but not the first');
+        this.#signEvery = row.sign === 'row';
+      }
+      if (ours) await this.#checkStart(row, hash, newSig, key, check);
+      this.keys.push({ key, hash, seq: row.seq, recovered: row.kind === 'recovery' });
+      return row.kind === 'key' ? before : key;
+    }
+
+    async #checkStart(row, hash, newSig, key, check) {
       const before = this.keys.at(-1)?.key;
       if (row.kind === 'key') {
         check(key.name === before.name, 'hands over to a key of another origin');
@@ -331,15 +356,9 @@ const ledgerVerifier = (() => {
         check(key.name === row.origin, 'names a key of another origin');
       }
       if (row.kind === 'recovery') check(key.name === before.name || row.predecessor === before.name, 'does not name its predecessor');
-      if (row.kind === 'genesis') {
-        check(!before && row.seq === 0, 'is a genesis row but not the first');
-        check(oneOf('row', 'commit')(row.sign), 'has an unknown signing mode');
-        this.#signEvery = row.sign === 'row';
-      }
+      if (row.kind === 'genesis') check(oneOf('row', 'commit')(row.sign), 'has an unknown signing mode');
       need(!this.keys.some((step) => step.key.vkey === key.vkey), 'rule', `row ${row.seq} starts a key again that was retired`);
       need(!before || row.prevKeyRow === this.keys.at(-1).hash, 'link', `row ${row.seq} does not link to the previous row of the key history`);
-      this.keys.push({ key, hash, seq: row.seq, recovered: row.kind === 'recovery' });
-      return row.kind === 'key' ? before : key;
     }
 
     async #checkSignature({ row, hash, sig }, key) {
@@ -352,11 +371,16 @@ const ledgerVerifier = (() => {
     /** Raises what `authenticate` found, and notes what this version does not know. */
     accept(entry) {
       if (entry.forged) throw entry.forged;
+      if (entry.outgrown) {
+        this.checkTrust(); // a stranger's newer format is no reason to upgrade
+        throw newerFormat(entry.row.seq);
+      }
       if (entry.newer) this.newerAt ??= entry.row.seq;
       for (const name of entry.unknown) if (this.unknown.size < 20) this.unknown.add(name);
     }
 
-    checkTrust(trusted, origin) {
+    checkTrust() {
+      const { trusted, origin } = this;
       const place = (key) => this.keys.findLastIndex((step) => step.key.vkey === key.vkey);
       const last = Math.max(...trusted.map(place));
       need(last >= 0, 'untrusted-key', 'none of the keys that you gave signed this evidence');
@@ -487,8 +511,8 @@ const ledgerVerifier = (() => {
   // ---- Excerpts
 
   /** Proves entries, each with the `gap` before it, under a checkpoint, and returns their key history. */
-  async function checkExcerpt(entries, lastGap, checkpoint, visit, progress) {
-    const history = new History();
+  async function checkExcerpt(entries, lastGap, checkpoint, visit, { trusted, progress }) {
+    const history = new History(trusted, checkpoint.origin);
     const tree = new Tree();
     let previous;
     for await (const batch of hashed(entries)) {
@@ -536,19 +560,20 @@ const ledgerVerifier = (() => {
     return { parts, anchors: anchors ?? [], count, index, path: parseHashes(path, "the proof's path"), note: text.slice(end + 2) };
   }
 
-  async function verifyProof(bytes, { trusted, progress }) {
+  async function verifyProof(bytes, options) {
     const { parts, anchors, count, index, path, note } = parseProof(bytes);
     const checkpoint = parseCheckpoint(note, "the proof's checkpoint");
     const gapOf = (part) => parseHashes(part.gap ?? [], 'a gap');
-    const entries = parts.slice(0, -1).map((part, i) => ({
-      ...parseEntry({ bytes: utf8(part.entry), where: `entry ${i + 1} of the proof` }),
-      gap: gapOf(part),
-    }));
+    function* entries() {
+      for (const [i, part] of parts.slice(0, -1).entries()) {
+        yield { ...parseEntry({ bytes: utf8(part.entry), where: `entry ${i + 1} of the proof` }), gap: gapOf(part) };
+      }
+    }
     const proven = [];
     const collect = (entry) => (!startsKey(entry.row) || entry.row.seq === index) && proven.push(entry);
-    const history = await checkExcerpt(entries, () => gapOf(parts.at(-1)), checkpoint, collect, progress);
+    const history = await checkExcerpt(entries(), () => gapOf(parts.at(-1)), checkpoint, collect, options);
     await checkAnchors(anchors, checkpoint, history);
-    history.checkTrust(trusted, checkpoint.origin);
+    history.checkTrust();
 
     const last = proven.at(-1);
     need(last?.row.seq === index, 'missing', `the proof is for row ${index}, but does not end with it`);
@@ -688,7 +713,7 @@ const ledgerVerifier = (() => {
     const signature = decodeText(await read('manifest.sig', 1024), 'manifest.sig');
     const lastKeyLine = [...linesOf(await read('keys.jsonl', MAX_KEY_HISTORY), 'keys.jsonl')].at(-1);
     const signer = lastKeyLine && (await parseKey(parseEntry(lastKeyLine).row.key));
-    need(signer, 'malformed', 'keys.jsonl does not end with a key');
+    need(signer, 'malformed', 'keys.jsonl does not end with an Ed25519 key: it was changed, or needs a later verifier');
     const message = { manifestHash: hex(await sha256(manifestBytes)) };
     need(signature.endsWith('\n') && (await signer.attests('manifest', message, signature.slice(0, -1))), 'signature', 'manifest.json does not match its signature');
 
@@ -871,8 +896,8 @@ const ledgerVerifier = (() => {
     }
   }
 
-  async function verifyBundle(folder, { trusted, progress }) {
-    const bundle = await openBundle(tidy(folder), trusted);
+  async function verifyBundle(folder, options) {
+    const bundle = await openBundle(tidy(folder), options.trusted);
     const { manifest, content } = bundle;
     const checkpoint = parseCheckpoint(decodeText(content.checkpoint, 'the checkpoint'), 'the checkpoint');
     need(manifest.origin === checkpoint.origin, 'rule', 'the manifest and the checkpoint differ in origin');
@@ -890,14 +915,14 @@ const ledgerVerifier = (() => {
     const run = new Run(exported);
     const disclosure = new Disclosure(bundle, exported);
     const visit = (entry) => (run.add(entry), disclosure.add(entry));
-    const history = await checkExcerpt(entries(), nextGap, checkpoint, visit, progress);
+    const history = await checkExcerpt(entries(), nextGap, checkpoint, visit, options);
     need(gaps.next().done, 'order', 'proofs.jsonl has too many lines');
     need(history.inForce.vkey === bundle.signer.vkey, 'signature', 'the manifest is not signed by the key in force');
     disclosure.finish();
     const anchors = parseJSON(decodeText(content['anchors.json'], 'anchors.json'), 'anchors.json');
     const anchored = await checkAnchors(anchors, checkpoint, history);
     need(!('since' in manifest) || anchored.includes(manifest.since), 'rule', 'the earlier checkpoint that the manifest names is not in anchors.json');
-    history.checkTrust(trusted, checkpoint.origin);
+    history.checkTrust();
     const notes = [...folder.keys()].filter(isLitter).map((path) => `${quote(path)} is not part of the bundle, and was not read.`);
     return { kind: 'bundle', history, checkpoint, rows: run.rows, notes, ...describeBundle(exported, run, disclosure) };
   }
@@ -985,18 +1010,22 @@ const ledgerVerifier = (() => {
       }
       if (row.payload) this.#usePayload(row, check);
 
+      check((row.dataKeys ?? []).reduce((sum, [first, last]) => sum + last - first + 1, 0) <= MAX_KEYS_PER_ROW, 'names too many data keys');
       const referred = tenant.orders.get(row.refers);
       if (row.kind === 'release') {
         check(referred && oneOf('hold', 'restriction')(referred.kind), 'releases no hold or restriction that is in force');
-        for (const [seq, order] of tenant.orders) if (order === referred || order.refers === referred.seq) tenant.orders.delete(seq);
+        tenant.orders.delete(row.refers);
       } else if (row.kind === 'retention') {
         tenant.floor = BigInt(row.floorDays ?? 0) * DAY;
       } else if (row.kind === 'erasure') {
         check(!('refers' in row) || referred?.kind === 'deferral', 'completes no deferred erasure');
         this.#erase(row, tenant, check);
+        tenant.orders.delete(row.refers);
       } else if (oneOf('hold', 'restriction', 'deferral')(row.kind)) {
-        check(!('refers' in row) || referred?.kind === row.kind, `continues no ${row.kind}`);
-        tenant.orders.set(row.seq, row);
+        const continues = 'refers' in row;
+        check(!continues || (referred?.kind === row.kind && row.dataKeys?.[0]?.[0] > referred.dataKeys?.at(-1)?.[1]), `continues no ${row.kind}`);
+        if (continues) referred.dataKeys = referred.dataKeys.concat(row.dataKeys);
+        else tenant.orders.set(row.seq, { ...row });
       }
     }
 
@@ -1004,6 +1033,7 @@ const ledgerVerifier = (() => {
       this.payloads.set(row.seq, row.payload);
       const number = row.payload.dataKey;
       if (!number) return;
+      check(number <= this.dataKeys.size + 1, `uses data key ${number} before its turn`);
       const key = this.dataKeys.get(number) ?? { tenantId: row.tenantId, sessionId: row.sessionId, latest: null, holds: new Set() };
       this.dataKeys.set(number, key);
       check(key.tenantId === row.tenantId && key.sessionId === row.sessionId, `uses data key ${number} of another session`);
@@ -1062,6 +1092,24 @@ const ledgerVerifier = (() => {
     }
   }
 
+  /** Each signing key adds an epoch key, and those before a recovery row may be lost. */
+  async function checkEpochs(folder, history) {
+    const path = `keyring/${history.inForce.id}.json`;
+    const check = (condition) => need(condition, 'data-key', `${path}, which the sealed payloads need, is gone or damaged`);
+    check(folder.has(path));
+    const bytes = await readWhole(folder.get(path), path);
+    let epochs;
+    try {
+      ({ epochs } = JSON.parse(decoder.decode(bytes)));
+    } catch {
+      check(false);
+    }
+    check(listOf((epoch) => unbase64(epoch?.wrapped) && crc32(unbase64(epoch.wrapped)) === epoch.crc32)(epochs));
+    for (let number = Math.max(0, history.keys.findLastIndex((step) => step.recovered)); number < history.keys.length; number++) {
+      check(epochs.some((epoch) => epoch.number === number));
+    }
+  }
+
   async function verifyLedger(folder, { trusted, since, progress }) {
     const text = async (path) => decodeText(await readWhole(folder.get(path), path), path);
     need(folder.has('checkpoint'), 'checkpoint', 'the checkpoint is missing');
@@ -1070,9 +1118,9 @@ const ledgerVerifier = (() => {
     for (const path of pathsLike(folder, /^anchors\/\d+\.json$/)) outside.push(parseCheckpoint(parseJSON(await text(path), path)?.checkpoint, path));
     const roots = new Map([checkpoint, ...outside].map(({ size }) => [size, null]));
 
-    const [history, tree, rules, notes, misnamed] = [new History(), new Tree(), new Rules(), [], []];
+    const [history, tree, rules, notes, misnamed] = [new History(trusted, checkpoint.origin), new Tree(), new Rules(), [], []];
     let [previous, misplaced] = [null, null];
-    for await (const batch of hashed(ledgerEntries(folder, checkpoint.size, notes, misnamed))) {
+    reading: for await (const batch of hashed(ledgerEntries(folder, checkpoint.size, notes, misnamed))) {
       if (!misplaced) await history.authenticate(batch);
       for (const entry of batch) {
         const { row } = entry;
@@ -1080,6 +1128,7 @@ const ledgerVerifier = (() => {
           need(row.seq !== tree.size, 'order', `row ${row.seq} is out of place`);
           continue;
         }
+        if (entry.outgrown && !entry.forged && tree.size >= checkpoint.size) break reading;
         history.accept(entry);
         need(row.seq >= tree.size, 'order', `row ${row.seq} is repeated or out of place`);
         misplaced = row.seq > tree.size; // the row that belongs here is missing, unless it turns up later
@@ -1099,13 +1148,14 @@ const ledgerVerifier = (() => {
     need(misnamed.length === 0, 'order', `${misnamed[0]} is not named for the number of rows before it`);
     history.keys = history.keys.filter((step) => step.seq < checkpoint.size);
     if (history.newerAt >= checkpoint.size) history.newerAt = null;
+    // A row of a later format may have erased any sealed payload.
+    if (history.newerAt !== null) for (const key of rules.dataKeys.values()) key.erased = true;
     await checkStoredPayloads(folder, rules);
     await checkDataKeys(folder, rules);
-    const keyring = `keyring/${history.inForce.id}.json`;
-    need(rules.dataKeys.size === 0 || folder.has(keyring), 'data-key', `${keyring}, which the sealed payloads need, is gone`);
+    if ([...rules.dataKeys.values()].some((key) => !key.erased)) await checkEpochs(folder, history);
     need(same(roots.get(checkpoint.size), checkpoint.root), 'checkpoint', 'the rows are not those that the checkpoint was signed over');
     need(await signedBy(checkpoint, history.inForce), 'checkpoint', 'the checkpoint is not signed by the key in force');
-    history.checkTrust(trusted, checkpoint.origin);
+    history.checkTrust();
     for (const other of outside) {
       const what = `the checkpoint that was signed at ${plural(other.size, 'row')}`;
       need(other.size <= checkpoint.size, 'rollback', `the ledger is shorter than ${what}`);
@@ -1161,7 +1211,7 @@ const ledgerVerifier = (() => {
     try {
       const trusted = await parseTrustedKeys(keys);
       const { kind, history, checkpoint, rows, proven, notChecked, notes = [] } = await dispatch(evidence, { trusted, since, progress });
-      if (history.newerAt !== null) throw new Refusal(`newer format: row ${history.newerAt} needs a later verifier`, 'newer-format');
+      if (history.newerAt !== null) throw newerFormat(history.newerAt);
       if (history.unknown.size > 0) notes.push(`Signed, but not known to this verifier: ${[...history.unknown].join(', ')}.`);
       notChecked.push(
         'Calls that were never recorded.',

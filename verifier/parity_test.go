@@ -1,0 +1,148 @@
+package verifier_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math/bits"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gowebpki/jcs"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/ledgerctl/ledgerctl/attest"
+	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/testledger"
+	"github.com/ledgerctl/ledgerctl/ledger"
+)
+
+// members are those of a row, which may be of a version that has no Go type.
+type members = map[string]any
+
+// A forgery is a copy of a ledger to which its key's holder adds any rows.
+type forgery struct {
+	t     testing.TB
+	dir   string
+	store attest.KeyStore
+	key   attest.Key
+	lines [][]byte
+}
+
+func (f *forgery) segment() string { return filepath.Join(f.dir, "rows", "000000000000.jsonl") }
+
+func (f *forgery) sign(message []byte) []byte {
+	return get(f.store.Sign(f.t.Context(), [][]byte{message}))[0]
+}
+
+func (f *forgery) add(own members) {
+	row := members{"auditRecordVersion": 1, "seq": len(f.lines), "prev": chain.Digest{}, "keyId": f.key.ID(), "recordedAt": "2100-01-01T00:00:00.000000Z"}
+	if len(f.lines) > 0 {
+		row["prev"] = get(chain.ParseEntry(f.lines[len(f.lines)-1])).Hash
+	}
+	maps.Copy(row, own)
+	text := get(jcs.Transform(get(json.Marshal(row))))
+	sig := base64.StdEncoding.EncodeToString(f.sign(chain.RowMessage(f.key.Name(), sha256.Sum256(text))))
+	f.lines = append(f.lines, fmt.Appendf(nil, `{"row":%s,"sig":%q}`, text, sig))
+}
+
+func rootOf(lines [][]byte) tlog.Hash {
+	if len(lines) == 1 {
+		return tlog.RecordHash(lines[0])
+	}
+	left := 1 << (bits.Len(uint(len(lines)-1)) - 1)
+	return tlog.NodeHash(rootOf(lines[:left]), rootOf(lines[left:]))
+}
+
+func (f *forgery) save() {
+	text := fmt.Sprintf("%s\n%d\n%s\n", f.key.Name(), len(f.lines), rootOf(f.lines))
+	sig := base64.StdEncoding.EncodeToString(append(get(hex.DecodeString(f.key.ID())), f.sign([]byte(text))...))
+	must(f.t, os.WriteFile(filepath.Join(f.dir, "checkpoint"), fmt.Appendf(nil, "%s\n— %s %s\n", text, f.key.Name(), sig), 0o600))
+	must(f.t, os.WriteFile(f.segment(), append(bytes.Join(f.lines, []byte("\n")), '\n'), 0o600))
+}
+
+func (f *forgery) editKeyring(old, replacement string) {
+	path := filepath.Join(f.dir, "keyring", f.key.ID()+".json")
+	must(f.t, os.WriteFile(path, []byte(strings.Replace(readText(f.t, path), old, replacement, 1)), 0o600))
+}
+
+func TestBothVerifiersAgreeOnLedgers(t *testing.T) {
+	t.Parallel()
+	store := attest.Ephemeral()
+	l := testledger.Create(t, store, ledger.Settings{})
+	l.Add(2, "ann")
+	tenant, stranger := get(l.Entry(t.Context(), 1)).TenantID, testledger.Create(t, attest.Ephemeral(), ledger.Settings{}).Key()
+	order := func(f *forgery, own members) {
+		own["tenantId"], own["tenantSeq"] = tenant, len(f.lines)-1
+		f.add(own)
+	}
+	continued := func(keys chain.Spans, more ...members) func(*forgery) {
+		return func(f *forgery) {
+			order(f, members{"kind": "hold", "scope": "subject", "dataKeys": chain.Spans{{5, 6}}})
+			order(f, members{"kind": "hold", "refers": 3, "dataKeys": keys})
+			for _, row := range more {
+				order(f, row)
+			}
+		}
+	}
+	laterGenesis := func(f *forgery) {
+		f.lines = nil
+		f.add(members{"auditRecordVersion": 2, "kind": "genesis", "key": f.key})
+	}
+	laterAlgorithm := func(f *forgery) {
+		f.add(members{"auditRecordVersion": 2, "kind": "key", "key": "a later kind of key"})
+		f.lines[3] = slices.Concat([]byte(`{"newSig":"longer",`), f.lines[3][1:])
+		f.lines = append(f.lines, []byte(`{"row":{},"sig":"longer"}`))
+	}
+	for name, c := range map[string]struct {
+		change   func(*forgery)
+		stranger bool
+		class    string
+	}{
+		"a continued hold":                {continued(chain.Spans{{7, 7}}), false, ""},
+		"a continuation that goes back":   {continued(chain.Spans{{6, 7}}), false, "rule"},
+		"a continuation that is too long": {continued(chain.Spans{{7, 70000}}), false, "rule"},
+		"the release of a continuation":   {continued(chain.Spans{{7, 7}}, members{"kind": "release", "refers": 4}), false, "rule"},
+		"a later genesis":                 {laterGenesis, false, "newer-format"},
+		"a stranger's later genesis":      {laterGenesis, true, "untrusted-key"},
+		"a later algorithm":               {laterAlgorithm, false, "newer-format"},
+		"a stranger's later algorithm":    {laterAlgorithm, true, "untrusted-key"},
+		"a damaged epoch key":             {func(f *forgery) { f.editKeyring(`"wrapped": "`, `"wrapped": "AAAA`) }, false, "data-key"},
+		"a lost epoch key":                {func(f *forgery) { f.editKeyring(`"number": 0`, `"number": 7`) }, false, "data-key"},
+		"a data key before its turn": {func(f *forgery) {
+			order(f, members{"kind": "access", "payload": members{"codec": "c", "dataKey": 9, "digest": chain.Digest{1}, "stored": chain.Digest{1}}})
+		}, false, "rule"},
+		"an erasure by a later version": {func(f *forgery) {
+			f.add(members{"auditRecordVersion": 2, "kind": "erasure"})
+			must(t, os.Remove(filepath.Join(f.dir, "keyring", "datakeys")))
+		}, false, "newer-format"},
+	} {
+		f := &forgery{t: t, dir: l.Copy(), store: store, key: l.Key()}
+		f.lines = bytes.Split(bytes.TrimSpace(read(t, f.segment())), []byte("\n"))
+		c.change(f)
+		f.save()
+		key := f.key
+		if c.stranger {
+			key = stranger
+		}
+		verify(t, f.dir, key.String()).expect(t, name, c.class, "")
+		_, err := testledger.Read(t, ledger.Dir(f.dir), ledger.Options{}).Verify(t.Context(), ledger.VerifyOptions{Options: testledger.Trusting(key)})
+		class := ""
+		if errors.Is(err, chain.ErrNewerFormat) {
+			class = "newer-format"
+		} else if err != nil {
+			class = string(testledger.Class(nil, err))
+		}
+		if class != c.class {
+			t.Errorf("%s: ledgerctl says %v, want %q", name, err, c.class)
+		}
+	}
+}
