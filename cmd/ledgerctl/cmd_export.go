@@ -13,6 +13,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/agekey"
 	"github.com/ledgerctl/ledgerctl/internal/client"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/receive"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -132,7 +133,7 @@ func (f *exportFlags) fetch(cmd *cobra.Command, url string, recipients []age.Rec
 	} else if len(t.Trust.Keys) == 0 {
 		return nil, errNoServerKey
 	}
-	return export.Receive(cmd.Context(), f.out, f.Request, t.keysOnly(), recipients, func(zip io.Writer) error {
+	return receive.Bundle(cmd.Context(), f.out, f.Request, t.keysOnly(), recipients, func(zip io.Writer) error {
 		return with(cmd, url, openClient, func(ctx context.Context, c *client.Client) error { return c.Export(ctx, f.Request, zip) })
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/piitoken"
 	"github.com/ledgerctl/ledgerctl/ledger"
 	"github.com/ledgerctl/ledgerctl/redact"
 )
@@ -52,7 +53,7 @@ func (r *Recording) Clean(ctx context.Context, request ledger.Request) (ledger.R
 // Payload is as [ledger.Reader.Payload].
 func (r *Recording) Payload(ctx context.Context, e *chain.Entry) (*ledger.Payload, error) {
 	p, err := r.Records.Payload(ctx, e)
-	if p != nil && len(redact.FindTokens(p.Request.Body))+len(redact.FindTokens([]byte(p.Request.URL))) > 0 {
+	if p != nil && len(piitoken.Find(p.Request.Body))+len(piitoken.Find([]byte(p.Request.URL))) > 0 {
 		return nil, fault.Refused("the request of row %d was scrubbed with its ledger's own key, which no bundle holds: replay the ledger itself", e.Seq)
 	}
 	return p, err
