@@ -5,8 +5,6 @@ import (
 	"crypto/cipher"
 	"crypto/sha256"
 	"fmt"
-	"maps"
-	"sync"
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/attest"
@@ -55,12 +53,12 @@ const maxOpenKeys = 1 << 14
 
 func (l *Ledger) newBatch(key attest.Key) *batch {
 	b := &batch{
-		Ledger: l, key: key, now: l.options.Now().UTC().Truncate(time.Microsecond), next: l.state.size(),
+		Ledger: l, key: key, now: l.options.Now().UTC().Truncate(time.Microsecond),
 		out:     Commit{FirstDataKey: l.idx.Head().DataKeys + 1},
 		tenants: map[string]int64{}, sessions: map[[16]byte]int64{}, identities: map[sessionIdentity]*pending{},
 	}
 	if last := l.state.last; last != nil {
-		if b.prev = last.Hash; b.now.Before(last.RecordedAt) {
+		if b.next, b.prev = last.Seq+1, last.Hash; b.now.Before(last.RecordedAt) {
 			b.now = last.RecordedAt
 		}
 	}
@@ -224,48 +222,4 @@ func (b *batch) newDataKey(ctx context.Context, tenant, subject string) (key ope
 	key.cipher, record = ring.Newest().NewDataKey(key.id, ring.Newest().Tag(tenant, subject))
 	b.out.DataKeys = append(b.out.DataKeys, record)
 	return key, nil
-}
-
-func (b *batch) commit(ctx context.Context) error {
-	entries := b.out.Entries
-	if len(entries) == 0 {
-		return nil
-	}
-	if err := b.signRest(ctx); err != nil {
-		return err
-	}
-	size := 0
-	for _, row := range b.rows {
-		size += len(row) + 128
-	}
-	lines := make([]byte, 0, size)
-	for i, e := range entries {
-		start := len(lines)
-		lines = chain.AppendEntry(lines, b.rows[i], e.Sig, e.NewSig)
-		e.Line = lines[start:len(lines):len(lines)]
-	}
-	if err := b.storeAndIndex(ctx); err != nil {
-		return err
-	}
-	maps.Copy(b.scopes, b.newScopes)
-	return b.applyAll(entries)
-}
-
-func (b *batch) storeAndIndex(ctx context.Context) error {
-	if _, local := b.store.(dirStore); !local {
-		err := b.store.Append(ctx, b.out)
-		if err == nil {
-			b.addToIndex(b.out.Entries)
-		}
-		return err
-	}
-	// Index during the wait for the disk. If the write fails, the index is ahead
-	// and must go, which costs nothing where a failure stops the store.
-	var indexing sync.WaitGroup
-	indexing.Go(func() { b.addToIndex(b.out.Entries) })
-	err := b.store.Append(ctx, b.out)
-	if indexing.Wait(); err != nil {
-		_ = b.idx.Fail(err)
-	}
-	return err
 }

@@ -138,6 +138,9 @@ func (s *Store) write(step func() error) error {
 	return err
 }
 
+// StopsAfterFailure tells the ledger what write does.
+func (s *Store) StopsAfterFailure() {}
+
 // Lock takes the directory's lock on first use, and keeps it until Close.
 func (s *Store) Lock(context.Context) (rows int64, unlock func(), err error) {
 	s.turn.Lock()
