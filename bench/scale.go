@@ -19,7 +19,7 @@ type stepResult struct{ value, peakMiB float64 }
 
 func runStep(args ...any) (result stepResult) {
 	log.Println(args...)
-	cmd := exec.Command(must(os.Executable()), "-dir", *scratch, "step")
+	cmd := exec.Command(must(os.Executable()), "-dir", *scratch, fmt.Sprint("-short-ids=", *shortIDs), "step")
 	for _, arg := range args {
 		cmd.Args = append(cmd.Args, fmt.Sprint(arg))
 	}

@@ -33,13 +33,18 @@ var errUnterminated = errors.New("the line has no line feed")
 
 // checkLines parses data and verifies its signatures.
 func checkLines(data []byte, key attest.Key) []checkedLine {
-	lines := parseLines(nil, data)
+	lines := parseLines(nil, data, false)
 	verifyLines(key, lines)
 	return lines
 }
 
-// parseLines reuses the storage of into.
-func parseLines(into []checkedLine, data []byte) []checkedLine {
+// parseLines reuses the storage of into. If fleeting, only the rows that control
+// something will be kept, so the others can share one copy of data.
+func parseLines(into []checkedLine, data []byte, fleeting bool) []checkedLine {
+	var shared string
+	if fleeting {
+		shared = string(data)
+	}
 	lines := into[:0]
 	if n := bytes.Count(data, []byte("\n")) + 1; cap(lines) < n {
 		// Damage can make every byte a line, and an entry takes at least 100.
@@ -47,14 +52,19 @@ func parseLines(into []checkedLine, data []byte) []checkedLine {
 	}
 	for len(data) > 0 {
 		text, rest, terminated := bytes.Cut(data, []byte("\n"))
+		start := len(shared) - len(data)
 		data = rest
 		if n := len(lines); len(text) < 100 && n > 0 && lines[n-1].err != nil {
 			continue
 		}
-		lines = append(lines, checkedLine{leaf: tlog.RecordHash(text)})
+		lines = append(lines, checkedLine{})
 		line := &lines[len(lines)-1]
-		if line.err = errUnterminated; terminated {
-			line.err = line.parse(text)
+		line.leaf, line.err = tlog.RecordHash(text), errUnterminated
+		if terminated && fleeting {
+			line.err = line.parse(text, shared[start:start+len(text)])
+		}
+		if terminated && (!fleeting || line.Controlling()) {
+			line.err = line.parse(text, string(text))
 		}
 		if line.Line = text; line.SessionID != "" {
 			line.session = SessionKey(line.TenantID, line.SessionID)

@@ -78,22 +78,23 @@ func appendMessage(dst []byte, origin string, hash Digest, messageType string) [
 // reads only what every version shares.
 func ParseEntry(line []byte) (*Entry, error) {
 	e := new(Entry)
-	if err := e.parse(line); err != nil {
+	if err := e.parse(line, string(line)); err != nil {
 		return nil, err
 	}
 	return e, nil
 }
 
-func (e *Entry) parse(line []byte) error {
+// parse takes the line in both forms. The row's strings are parts of text.
+func (e *Entry) parse(line []byte, text string) error {
 	if len(line) > MaxEntrySize {
 		return fmt.Errorf("the line has %d bytes; the limit is %d", len(line), MaxEntrySize)
 	}
 	if bytes.HasSuffix(line, []byte("\r")) {
 		return errors.New("the line ends in CR" + lineEndHint)
 	}
-	row, err := e.decode(line, rowTable)
+	row, err := e.decode(line, text, rowTable)
 	if err != nil {
-		if row, _ = e.decode(line, baseTable); row == nil || e.Version == Version {
+		if row, _ = e.decode(line, text, baseTable); row == nil || e.Version == Version {
 			return err
 		}
 	}
@@ -128,9 +129,9 @@ func unescaped(line []byte) bool {
 const lineEndHint = ": its line ends were probably converted, by git or a transfer; fetch it again as binary"
 
 // decode fills e from line and returns the bytes of the row.
-func (e *Entry) decode(line []byte, fields *table[Row]) (row []byte, err error) {
+func (e *Entry) decode(line []byte, text string, fields *table[Row]) (row []byte, err error) {
 	*e = Entry{Line: line}
-	d := decoder{text: string(line), plain: bytes.IndexByte(line, '\\') < 0}
+	d := decoder{text: text, plain: bytes.IndexByte(line, '\\') < 0}
 	for i, previous := 0, ""; d.more(i, '{', '}'); i++ {
 		name := d.string()
 		if name <= previous && len(d.unknown) == 0 && (name == "row" || name == "sig" || name == "newSig") {

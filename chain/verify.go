@@ -68,7 +68,7 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 			if buffer, ok := buffers.Get().(*[]checkedLine); ok {
 				spare = *buffer
 			}
-			lines := parseLines(spare, data)
+			lines := parseLines(spare, data, true)
 			if err := checkPayloads(lines, evidence.Payload); err != nil {
 				return nil, err
 			}

@@ -19,9 +19,10 @@ type Commit struct {
 
 // An appender is the newest of a directory's numbered files.
 type appender struct {
-	file  vfs.File
-	first int64
-	size  int64
+	file     vfs.File
+	first    int64
+	size     int64
+	reserved int64
 }
 
 func (s *Store) Append(_ context.Context, c Commit) error {
@@ -78,10 +79,16 @@ func (s *Store) extend(a *appender, dir, suffix string, first, full int64, data 
 			}
 		}
 	}
+	end := a.size + int64(len(data))
+	if file, ok := a.file.(vfs.Reserver); ok && end > a.reserved && end < full {
+		// Doubling keeps a small ledger small.
+		a.reserved = min(2*end, end+1<<20, full)
+		file.Reserve(a.size, a.reserved-a.size)
+	}
 	if err := writeDurably(a.file, data, a.size); err != nil {
 		return err
 	}
-	a.size += int64(len(data))
+	a.size = end
 	return nil
 }
 

@@ -18,3 +18,7 @@ func (f *osFile) Sync() error {
 		}
 	}
 }
+
+func (f *osFile) Reserve(offset, size int64) {
+	_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, size)
+}

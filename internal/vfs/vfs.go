@@ -39,6 +39,10 @@ type File interface {
 	Linked() error
 }
 
+// A Reserver is a file that can allocate blocks ahead of its end, which spares
+// the syncs that follow that work. It is a hint, and changes nothing visible.
+type Reserver interface{ Reserve(offset, size int64) }
+
 // ErrLocked means that another process holds a lock.
 var ErrLocked = errors.New("locked")
 
