@@ -27,7 +27,6 @@ var (
 	rows     = flag.Int("rows", 200_000, "rows to verify; with -scale, the smaller size (default one million)")
 	only     = flag.String("only", "", "run only the work that matches this regular expression")
 	scale    = flag.Bool("scale", false, "compare a ledger with one ten times as large")
-	shortIDs = flag.Bool("short-ids", false, "use rows of about 760 bytes, not 1 KB")
 	traffic  = flag.String("traffic", "", "a folder of recordings, to measure their size on disk")
 	profile  = flag.String("cpuprofile", "", "write a CPU profile to this file")
 	scratch  = flag.String("dir", "", "where to write (default: the temporary directory); it must be a real disk")

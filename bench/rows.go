@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -20,12 +19,9 @@ var models = []string{"gpt-4o", "claude-sonnet-4-5", "gemini-2.5-flash"}
 
 func mix(n int) uint64 { return rand.NewPCG(uint64(n), 7).Uint64() }
 
-// id looks like the UUIDs that most callers use, or is short with -short-ids.
+// id looks like the UUIDs that most callers use.
 func id(n int) string {
 	high, low := mix(n), mix(^n)
-	if *shortIDs {
-		return strconv.FormatUint(high, 16)
-	}
 	digits := hex.EncodeToString(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), high), low))
 	return digits[:8] + "-" + digits[8:12] + "-" + digits[12:16] + "-" + digits[16:20] + "-" + digits[20:]
 }
@@ -35,20 +31,16 @@ func id(n int) string {
 func syntheticCall(n int) ledger.Call {
 	session, step := n/1024*64+n%64, n%1024/64
 	random, model := mix(n), models[session%len(models)]
-	call := ledger.Call{
-		TenantID: "tenant-" + strconv.Itoa(session%20), SessionID: "session-" + id(1<<40+session),
-		TurnID: "turn-" + strconv.Itoa(step/4), StageID: ledger.StageToolLoop, SeqWithinTurn: int64(step % 4),
+	input, output := int64(random>>40%8000), int64(random>>54)
+	return ledger.Call{
+		TenantID: "tenant-" + id(1<<40+session%20), SessionID: "session-" + id(2<<40+session), MessageID: "msg-" + id(n),
+		TurnID: "turn-" + id(3<<40+4*session+step/4), RootTurnID: "turn-" + id(3<<40+4*session),
+		StageID: ledger.StageToolLoop, SeqWithinTurn: int64(step % 4),
 		CallClass: ledger.ClassReasoning, Family: "openai", Model: model, ServedModel: model + "-2026-03-01", Transport: "https",
 		OccurredAt: time.Unix(1_750_000_000+int64(n)/100, int64(random%1000)*1e6).UTC(), Outcome: chain.OutcomeOK, HTTPStatus: 200,
 		LatencyMs: new(int64(random >> 10 % 5000)), CostMicros: new(int64(random >> 24 % 90000)),
-		Usage:     &chain.Usage{InputTokens: int64(random >> 40 % 8000), OutputTokens: int64(random >> 54)},
-		MessageID: "msg-" + id(n),
+		Usage: &chain.Usage{InputTokens: input, OutputTokens: output, CachedTokens: new(input / 2), CacheWriteTokens: new(input / 8), ReasoningTokens: new(output / 3)},
 	}
-	if u := call.Usage; !*shortIDs {
-		call.TenantID, call.TurnID, call.RootTurnID = "tenant-"+id(2<<40+session%20), "turn-"+id(3<<40+4*session+step/4), "turn-"+id(3<<40+4*session)
-		u.CachedTokens, u.CacheWriteTokens, u.ReasoningTokens = new(u.InputTokens/2), new(u.InputTokens/8), new(u.OutputTokens/3)
-	}
-	return call
 }
 
 // bodies are chat requests of random words, each of about size bytes.

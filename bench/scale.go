@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -19,7 +20,7 @@ type stepResult struct{ value, peakMiB float64 }
 
 func runStep(args ...any) (result stepResult) {
 	log.Println(args...)
-	cmd := exec.Command(must(os.Executable()), "-dir", *scratch, fmt.Sprint("-short-ids=", *shortIDs), "step")
+	cmd := exec.Command(must(os.Executable()), "-dir", *scratch, "step")
 	for _, arg := range args {
 		cmd.Args = append(cmd.Args, fmt.Sprint(arg))
 	}
@@ -67,26 +68,29 @@ func compareScale() {
 	})
 	dirs, sizes := [2]string{tempDir(), tempDir()}, [2]int{size, 10 * size}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "WORK\tUNIT\t%d ROWS\t%d ROWS\tRATIO\tPEAK MiB\n", sizes[0], sizes[1])
+	fmt.Fprintf(table, "WORK\tUNIT\t%d ROWS\t%d ROWS\tRATIO\tWORST\tPEAK MiB\n", sizes[0], sizes[1])
 	measure := func(work, unit string, rounds int, step func(i int) stepResult) {
 		var values [2][]float64
 		var peaks [2]float64
-		for range rounds {
-			for i := range dirs {
-				result := step(i)
-				values[i], peaks[i] = append(values[i], result.value), max(peaks[i], result.peakMiB)
-			}
+		// The small ledger comes first and last.
+		for turn := range 2*rounds + 1 {
+			i := turn % 2
+			result := step(i)
+			values[i], peaks[i] = append(values[i], result.value), max(peaks[i], result.peakMiB)
 		}
 		small, large := median(values[0]), median(values[1])
-		fmt.Fprintf(table, "%s\t%s\t%.1f\t%.1f\t%.2fx\t%.0f and %.0f\n", work, unit, small, large, large/small, peaks[0], peaks[1])
+		fmt.Fprintf(table, "%s\t%s\t%.1f\t%.1f\t%.2fx\t%.1f\t%.0f and %.0f\n", work, unit, small, large, large/small, slices.Max(values[1]), peaks[0], peaks[1])
 	}
-	measure("fill, 1,024 writers", "µs/row", 1, func(i int) stepResult { return runStep("append", dirs[i], 0, sizes[i]) })
+	measure("fill, 1,024 writers", "µs/row", 1, func(i int) stepResult {
+		check(os.RemoveAll(dirs[i]))
+		return runStep("append", dirs[i], 0, sizes[i])
+	})
 	measure("verify", "µs/row", 1, func(i int) stepResult { return runStep("verify", dirs[i]) })
 	measure("append more", "µs/row", 3, func(i int) stepResult {
 		sizes[i] += size / 10
 		return runStep("append", dirs[i], sizes[i]-size/10, sizes[i])
 	})
-	measure("open, append one, close", "ms", *rounds, func(i int) stepResult {
+	measure("open, append one, close", "ms", 4**rounds, func(i int) stepResult {
 		sizes[i]++
 		return runStep("open", dirs[i], sizes[i])
 	})

@@ -175,10 +175,6 @@ func (d *decoder) skip(depth int) {
 
 func (d *decoder) value(into any) {
 	switch v := into.(type) {
-	case *string:
-		*v = d.string()
-	case *int64:
-		*v = d.number()
 	case *bool:
 		if *v = d.accept("true"); !*v && !d.accept("false") {
 			d.fail("true or false")
@@ -226,11 +222,19 @@ func decodeObject[T any](d *decoder, prefix string, t *table[T], object *T) {
 		}
 		f := &t.fields[at]
 		d.pos += len(f.name) + len(`"":`)
-		d.value(f.at(object))
+		// The commonest types first: a type switch costs an indirect jump.
+		into := f.at(object)
+		if text, ok := into.(*string); ok {
+			*text = d.string()
+		} else if number, ok := into.(*int64); ok {
+			*number = d.number()
+		} else {
+			d.value(into)
+		}
 		missing, next = missing&^(1<<at), at+1
 	}
-	for ; missing != 0 && d.err == nil; missing &= missing - 1 {
-		if f := &t.fields[bits.TrailingZeros64(missing)]; f.required(object) {
+	for met := conditionsOf(object); missing != 0 && d.err == nil; missing &= missing - 1 {
+		if f := &t.fields[bits.TrailingZeros64(missing)]; f.required&met != 0 {
 			d.err = errors.New("no " + prefix + f.name + " in its place")
 		}
 	}

@@ -19,19 +19,28 @@ func (r *Row) AppendCanonical(dst []byte) ([]byte, error) {
 func (r Row) MarshalJSON() ([]byte, error) { return r.AppendCanonical(nil) }
 
 func appendObject[T any](dst []byte, fields []field[T], object *T) ([]byte, error) {
-	separator := byte('{')
+	separator, met := byte('{'), conditionsOf(object)
 	for i := range fields {
 		f := &fields[i]
 		value := f.at(object)
-		if isZero(value) && (f.required == nil || !f.required(object)) {
+		// The commonest types first: a type switch costs an indirect jump.
+		text, isText := value.(*string)
+		number, isNumber := value.(*int64)
+		if f.required&met == 0 && (isText && *text == "" || isNumber && *number == 0 || !isText && !isNumber && isZero(value)) {
 			continue
 		}
-		dst = append(dst, separator, '"')
-		dst = append(dst, f.name...)
-		dst = append(dst, '"', ':')
+		dst = append(append(append(dst, separator, '"'), f.name...), '"', ':')
 		separator = ','
 		var err error
-		if dst, err = appendValue(dst, value); err != nil {
+		switch {
+		case isText:
+			dst, err = appendString(dst, *text)
+		case isNumber:
+			dst, err = appendNumber(dst, *number)
+		default:
+			dst, err = appendValue(dst, value)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", f.name, err)
 		}
 	}
@@ -40,10 +49,6 @@ func appendObject[T any](dst []byte, fields []field[T], object *T) ([]byte, erro
 
 func isZero(value any) bool {
 	switch v := value.(type) {
-	case *string:
-		return *v == ""
-	case *int64:
-		return *v == 0
 	case *bool:
 		return !*v
 	case **int64:
@@ -68,10 +73,6 @@ func isZero(value any) bool {
 
 func appendValue(dst []byte, value any) ([]byte, error) {
 	switch v := value.(type) {
-	case *string:
-		return appendString(dst, *v)
-	case *int64:
-		return appendNumber(dst, *v)
 	case *bool:
 		return strconv.AppendBool(dst, *v), nil
 	case **int64:

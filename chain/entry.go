@@ -92,9 +92,10 @@ func (e *Entry) parse(line []byte, text string) error {
 	if bytes.HasSuffix(line, []byte("\r")) {
 		return errors.New("the line ends in CR" + lineEndHint)
 	}
-	row, err := e.decode(line, text, rowTable)
+	plain := unescaped(line)
+	row, err := e.decode(decoder{text: text, plain: plain}, line, rowTable)
 	if err != nil {
-		if row, _ = e.decode(line, text, baseTable); row == nil || e.Version == Version {
+		if row, _ = e.decode(decoder{text: text}, line, baseTable); row == nil || e.Version == Version {
 			return err
 		}
 	}
@@ -102,7 +103,7 @@ func (e *Entry) parse(line []byte, text string) error {
 
 	// The decoder takes known fields only in order and in their one spelling.
 	// Only escapes, and what a later version wrote, need the slow check.
-	if len(e.unknown) == 0 && unescaped(line) {
+	if len(e.unknown) == 0 && plain {
 		return nil
 	}
 	if canonical, err := jcs.Transform(line); err != nil || !bytes.Equal(canonical, line) {
@@ -115,23 +116,24 @@ func (e *Entry) parse(line []byte, text string) error {
 // would need one.
 func unescaped(line []byte) bool {
 	const ones = 0x0101010101010101
-	var control uint64
+	var control, all uint64
 	rest := line
 	for ; len(rest) >= 8; rest = rest[8:] {
 		// A byte's top bit ends up set if some byte is below a space.
 		word := binary.LittleEndian.Uint64(rest)
-		control |= (word - ' '*ones) &^ word
+		control, all = control|(word-' '*ones)&^word, all|word
 	}
-	return control&(0x80*ones) == 0 && !bytes.ContainsFunc(rest, func(r rune) bool { return r < ' ' }) &&
-		bytes.IndexByte(line, '\\') < 0 && utf8.Valid(line)
+	for _, c := range rest {
+		control, all = control|uint64((c-' ')&^c), all|uint64(c)
+	}
+	return control&(0x80*ones) == 0 && bytes.IndexByte(line, '\\') < 0 && (all&(0x80*ones) == 0 || utf8.Valid(line))
 }
 
 const lineEndHint = ": its line ends were probably converted, by git or a transfer; fetch it again as binary"
 
 // decode fills e from line and returns the bytes of the row.
-func (e *Entry) decode(line []byte, text string, fields *table[Row]) (row []byte, err error) {
+func (e *Entry) decode(d decoder, line []byte, fields *table[Row]) (row []byte, err error) {
 	*e = Entry{Line: line}
-	d := decoder{text: text, plain: bytes.IndexByte(line, '\\') < 0}
 	for i, previous := 0, ""; d.more(i, '{', '}'); i++ {
 		name := d.string()
 		if name <= previous && len(d.unknown) == 0 && (name == "row" || name == "sig" || name == "newSig") {

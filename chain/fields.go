@@ -1,15 +1,49 @@
 package chain
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A field ties a JSON name to its place in a struct. Each table is in
 // canonical order, so one pass over it writes or reads an object.
 type field[T any] struct {
 	name string
 	at   func(*T) any
-	// required says when the field is written even if zero. Without it, a
-	// zero value is left out.
-	required func(*T) bool
+	// required says when the field is written even if zero. Otherwise, a zero
+	// value is left out.
+	required condition
+}
+
+// A condition is something that holds of an object, or a set of those.
+type condition uint8
+
+const (
+	never  condition = 0
+	always condition = 1 << iota
+	isCall
+	isEvent
+	hasSession
+	hasTenant
+)
+
+func conditionsOf(object any) condition {
+	met := always
+	if r, ok := object.(*Row); ok {
+		if r.Kind == KindCall {
+			met |= isCall
+		}
+		if r.Kind == KindEvent {
+			met |= isEvent
+		}
+		if r.SessionID != "" {
+			met |= hasSession
+		}
+		if r.TenantID != "" {
+			met |= hasTenant
+		}
+	}
+	return met
 }
 
 // A table is an object's fields, with what lets a decoder find them quickly.
@@ -23,7 +57,7 @@ func newTable[T any](fields []field[T]) *table[T] {
 	t := &table[T]{fields: fields}
 	for i, f := range fields {
 		t.heads = append(t.heads, head(f.name+`":`))
-		if f.required != nil {
+		if f.required != never {
 			t.required |= 1 << i
 		}
 	}
@@ -62,68 +96,62 @@ type fixedTime time.Time
 
 const fixedTimeLayout = "2006-01-02T15:04:05.000000Z"
 
-func always[T any](*T) bool  { return true }
-func isCall(r *Row) bool     { return r.Kind == KindCall }
-func isEvent(r *Row) bool    { return r.Kind == KindEvent }
-func hasSession(r *Row) bool { return r.SessionID != "" }
-func hasTenant(r *Row) bool  { return r.TenantID != "" }
-
 var rowFields = []field[Row]{
-	{"actor", func(r *Row) any { return &r.Actor }, nil},
-	{"algorithm", func(r *Row) any { return &r.Algorithm }, nil},
-	{"auditRecordVersion", func(r *Row) any { return &r.Version }, always[Row]},
-	{"byok", func(r *Row) any { return &r.BYOK }, nil},
-	{"cacheHit", func(r *Row) any { return &r.CacheHit }, nil},
-	{"callClass", func(r *Row) any { return &r.CallClass }, nil},
-	{"ceilingDays", func(r *Row) any { return &r.CeilingDays }, nil},
-	{"costMicros", func(r *Row) any { return &r.CostMicros }, nil},
-	{"count", func(r *Row) any { return &r.Count }, nil},
-	{"critical", func(r *Row) any { return &r.Critical }, nil},
-	{"dataKeys", func(r *Row) any { return &r.DataKeys }, nil},
-	{"entriesDigest", func(r *Row) any { return &r.EntriesDigest }, nil},
+	{"actor", func(r *Row) any { return &r.Actor }, never},
+	{"algorithm", func(r *Row) any { return &r.Algorithm }, never},
+	{"auditRecordVersion", func(r *Row) any { return &r.Version }, always},
+	{"byok", func(r *Row) any { return &r.BYOK }, never},
+	{"cacheHit", func(r *Row) any { return &r.CacheHit }, never},
+	{"callClass", func(r *Row) any { return &r.CallClass }, never},
+	{"ceilingDays", func(r *Row) any { return &r.CeilingDays }, never},
+	{"costMicros", func(r *Row) any { return &r.CostMicros }, never},
+	{"count", func(r *Row) any { return &r.Count }, never},
+	{"critical", func(r *Row) any { return &r.Critical }, never},
+	{"dataKeys", func(r *Row) any { return &r.DataKeys }, never},
+	{"entriesDigest", func(r *Row) any { return &r.EntriesDigest }, never},
 	{"event", func(r *Row) any { return &r.Event }, isEvent},
 	{"eventSeq", func(r *Row) any { return &r.EventSeq }, isEvent},
-	{"family", func(r *Row) any { return &r.Family }, nil},
-	{"floorDays", func(r *Row) any { return &r.FloorDays }, nil},
-	{"from", func(r *Row) any { return &r.From }, nil},
-	{"holds", func(r *Row) any { return &r.Holds }, nil},
-	{"httpStatus", func(r *Row) any { return &r.HTTPStatus }, nil},
-	{"imported", func(r *Row) any { return &r.Imported }, nil},
-	{"intentId", func(r *Row) any { return &r.IntentID }, nil},
-	{"key", func(r *Row) any { return &r.Key }, nil},
-	{"keyId", func(r *Row) any { return &r.KeyID }, always[Row]},
-	{"kind", func(r *Row) any { return (*string)(&r.Kind) }, always[Row]},
-	{"latencyMs", func(r *Row) any { return &r.LatencyMs }, nil},
-	{"messageId", func(r *Row) any { return &r.MessageID }, nil},
+	{"family", func(r *Row) any { return &r.Family }, never},
+	{"floorDays", func(r *Row) any { return &r.FloorDays }, never},
+	{"from", func(r *Row) any { return &r.From }, never},
+	{"holds", func(r *Row) any { return &r.Holds }, never},
+	{"httpStatus", func(r *Row) any { return &r.HTTPStatus }, never},
+	{"imported", func(r *Row) any { return &r.Imported }, never},
+	{"intentId", func(r *Row) any { return &r.IntentID }, never},
+	{"key", func(r *Row) any { return &r.Key }, never},
+	{"keyId", func(r *Row) any { return &r.KeyID }, always},
+	{"kind", func(r *Row) any { return (*string)(&r.Kind) }, always},
+	{"latencyMs", func(r *Row) any { return &r.LatencyMs }, never},
+	{"messageId", func(r *Row) any { return &r.MessageID }, never},
 	{"model", func(r *Row) any { return &r.Model }, isCall},
-	{"occurredAt", func(r *Row) any { return &r.OccurredAt }, nil},
-	{"origin", func(r *Row) any { return &r.Origin }, nil},
-	{"outcome", func(r *Row) any { return &r.Outcome }, nil},
-	{"payload", func(r *Row) any { return &r.Payload }, nil},
-	{"payloads", func(r *Row) any { return &r.Payloads }, nil},
-	{"period", func(r *Row) any { return &r.Period }, nil},
-	{"predecessor", func(r *Row) any { return &r.Predecessor }, nil},
-	{"prev", func(r *Row) any { return &r.Prev }, always[Row]},
-	{"prevKeyRow", func(r *Row) any { return &r.PrevKeyRow }, nil},
-	{"reasonCode", func(r *Row) any { return &r.ReasonCode }, nil},
-	{"recordedAt", func(r *Row) any { return (*fixedTime)(&r.RecordedAt) }, always[Row]},
-	{"refers", func(r *Row) any { return &r.Refers }, nil},
-	{"restrictions", func(r *Row) any { return &r.Restrictions }, nil},
-	{"rootTurnId", func(r *Row) any { return &r.RootTurnID }, nil},
-	{"rows", func(r *Row) any { return &r.Rows }, nil},
-	{"scope", func(r *Row) any { return &r.Scope }, nil},
-	{"scrub", func(r *Row) any { return &r.Scrub }, nil},
-	{"seq", func(r *Row) any { return &r.Seq }, always[Row]},
+	{"occurredAt", func(r *Row) any { return &r.OccurredAt }, never},
+	{"origin", func(r *Row) any { return &r.Origin }, never},
+	{"outcome", func(r *Row) any { return &r.Outcome }, never},
+	{"payload", func(r *Row) any { return &r.Payload }, never},
+	{"payloads", func(r *Row) any { return &r.Payloads }, never},
+	{"period", func(r *Row) any { return &r.Period }, never},
+	{"predecessor", func(r *Row) any { return &r.Predecessor }, never},
+	{"prev", func(r *Row) any { return &r.Prev }, always},
+	{"prevKeyRow", func(r *Row) any { return &r.PrevKeyRow }, never},
+	{"reasonCode", func(r *Row) any { return &r.ReasonCode }, never},
+	{"recordedAt", func(r *Row) any { return (*fixedTime)(&r.RecordedAt) }, always},
+	{"refers", func(r *Row) any { return &r.Refers }, never},
+	{"restrictions", func(r *Row) any { return &r.Restrictions }, never},
+	{"rootTurnId", func(r *Row) any { return &r.RootTurnID }, never},
+	{"rows", func(r *Row) any { return &r.Rows }, never},
+	{"scope", func(r *Row) any { return &r.Scope }, never},
+	{"scrub", func(r *Row) any { return &r.Scrub }, never},
+	{"seq", func(r *Row) any { return &r.Seq }, always},
 	{"seqWithinTurn", func(r *Row) any { return &r.SeqWithinTurn }, isCall},
-	{"servedModel", func(r *Row) any { return &r.ServedModel }, nil},
-	{"sessionId", func(r *Row) any { return &r.SessionID }, nil},
+	{"servedModel", func(r *Row) any { return &r.ServedModel }, never},
+	{"sessionId", func(r *Row) any { return &r.SessionID }, never},
 	{"sessionSeq", func(r *Row) any { return &r.SessionSeq }, hasSession},
-	{"sign", func(r *Row) any { return &r.Sign }, nil},
-	{"stageId", func(r *Row) any { return &r.StageID }, nil},
+	{"sign", func(r *Row) any { return &r.Sign }, never},
+	{"stageId", func(r *Row) any { return &r.StageID }, never},
 	{"tenantId", func(r *Row) any { return &r.TenantID }, hasSession},
 	{"tenantSeq", func(r *Row) any { return &r.TenantSeq }, hasTenant},
-	{"to", func(r *Row) any { return &r.To }, nil},
-	{"transport", func(r *Row) any { return &r.Transport }, nil},
+	{"to", func(r *Row) any { return &r.To }, never},
+	{"transport", func(r *Row) any { return &r.Transport }, never},
 	{"turnId", func(r *Row) any { return &r.TurnID }, isCall},
 	{"usage", func(r *Row) any { return &r.Usage }, isCall},
 }
@@ -140,25 +168,29 @@ var baseFields = func() (base []field[Row]) {
 }()
 
 var usageFields = []field[Usage]{
-	{"cacheWriteTokens", func(u *Usage) any { return &u.CacheWriteTokens }, nil},
-	{"cachedTokens", func(u *Usage) any { return &u.CachedTokens }, nil},
-	{"inputTokens", func(u *Usage) any { return &u.InputTokens }, always[Usage]},
-	{"outputTokens", func(u *Usage) any { return &u.OutputTokens }, always[Usage]},
-	{"reasoningTokens", func(u *Usage) any { return &u.ReasoningTokens }, nil},
+	{"cacheWriteTokens", func(u *Usage) any { return &u.CacheWriteTokens }, never},
+	{"cachedTokens", func(u *Usage) any { return &u.CachedTokens }, never},
+	{"inputTokens", func(u *Usage) any { return &u.InputTokens }, always},
+	{"outputTokens", func(u *Usage) any { return &u.OutputTokens }, always},
+	{"reasoningTokens", func(u *Usage) any { return &u.ReasoningTokens }, never},
 }
 
 var payloadFields = []field[PayloadRef]{
-	{"codec", func(p *PayloadRef) any { return &p.Codec }, always[PayloadRef]},
-	{"dataKey", func(p *PayloadRef) any { return &p.DataKey }, nil},
-	{"digest", func(p *PayloadRef) any { return &p.Digest }, always[PayloadRef]},
-	{"stored", func(p *PayloadRef) any { return &p.Stored }, always[PayloadRef]},
+	{"codec", func(p *PayloadRef) any { return &p.Codec }, always},
+	{"dataKey", func(p *PayloadRef) any { return &p.DataKey }, never},
+	{"digest", func(p *PayloadRef) any { return &p.Digest }, always},
+	{"stored", func(p *PayloadRef) any { return &p.Stored }, always},
 }
+
+var textFields = slices.DeleteFunc(slices.Clone(rowFields), func(f field[Row]) bool {
+	_, isText := f.at(new(Row)).(*string)
+	return !isText
+})
 
 // Texts yields the JSON name and value of each text field that is set.
 func (r *Row) Texts(yield func(name, value string) bool) {
-	for i := range rowFields {
-		f := &rowFields[i]
-		if s, ok := f.at(r).(*string); ok && *s != "" && !yield(f.name, *s) {
+	for _, f := range textFields {
+		if s := f.at(r).(*string); *s != "" && !yield(f.name, *s) {
 			return
 		}
 	}

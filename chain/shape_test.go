@@ -14,7 +14,7 @@ func describeFields[T any](out *strings.Builder, prefix string, fields []field[T
 	for _, f := range fields {
 		fmt.Fprintf(out, "%s%s %s", prefix, f.name, strings.TrimPrefix(fmt.Sprintf("%T", f.at(new(T))), "*"))
 		for _, name := range []string{"always", "call", "event", "tenant", "session"} {
-			if sample := samples[name]; sample != nil && f.required != nil && f.required(sample) {
+			if sample := samples[name]; sample != nil && f.required&conditionsOf(sample) != 0 {
 				fmt.Fprintf(out, " required:%s", name)
 				break
 			}
