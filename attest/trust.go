@@ -54,8 +54,8 @@ type Attestation struct {
 }
 
 // Attestations returns, oldest first, what trusted parties say about a signed
-// note: its cosignatures, at most one for each witness, and those RFC 3161
-// tokens over its text that chain to a trusted root.
+// note: its cosignatures, and those RFC 3161 tokens over its text that chain to
+// a trusted root. A witness may appear more than once, so count names.
 //
 // Unknown witnesses and authorities are passed over. A bad cosignature of a
 // trusted witness is an error, as is a damaged token when any root is trusted.

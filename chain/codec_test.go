@@ -95,6 +95,12 @@ func randomRow(random *rand.Rand) Row {
 			*v = &PayloadRef{Codec: text(), DataKey: number()}
 		}
 	}
+	if r.SessionID != "" || r.TenantSeq != 0 {
+		r.TenantID = text()
+	}
+	if r.SessionID == "" {
+		r.SessionSeq = 0
+	}
 	r.Version, r.Kind = Version, Kinds()[random.IntN(len(Kinds()))]
 	return r
 }
@@ -123,7 +129,8 @@ func TestParseEntryRefusesOtherSpellings(t *testing.T) {
 		{`"seq":1`, `"seq":01`}, {`"seq":1`, `"seq":1.0`}, {`"seq":1`, `"seq": 1`}, {`"seq":1`, `"seq":9007199254740992`},
 		{`"seq":1`, `"seq":1,"seq":1`}, {`"seq":1,`, ``}, {`"seq":1`, `"Seq":1`}, {`"m"`, `"\u006d"`}, {`"m"`, `"\ud800"`}, {`"m"`, "\"\xff\""},
 		{`.000000Z`, `Z`}, {`.000000Z`, `.000000+00:00`}, {`,"usage":null`, ``}, {`=="}`, `=="} `}, {`=="}`, "==\"}\r"}, {`=="}`, `\n=="}`},
-		{`"tenantId":"acme",`, ``}, {`"m"`, "\"\t\""}, {`{"row"`, `{"sig":"` + strings.Repeat("A", 86) + `==","row"`},
+		{`"tenantId":"acme",`, ``}, {`"acme"`, `""`}, {`"sessionId":"a","sessionSeq":0`, `"sessionSeq":1`},
+		{`"m"`, "\"\t\""}, {`{"row"`, `{"sig":"` + strings.Repeat("A", 86) + `==","row"`},
 		{`=="}`, `==","z":` + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + `}`},
 		{`=="}`, `==","z":[1 2]}`}, {`=="}`, `==","z":tru}`},
 	} {

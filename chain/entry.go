@@ -99,6 +99,9 @@ func (e *Entry) parse(line []byte, text string) error {
 			return err
 		}
 	}
+	if e.Version == Version && (e.TenantID == "" && (e.TenantSeq != 0 || e.SessionID != "") || e.SessionID == "" && e.SessionSeq != 0) {
+		return errors.New("the row has a counter without its id, or a session without a tenant")
+	}
 	e.Hash = sha256.Sum256(row)
 
 	// The decoder takes known fields only in order and in their one spelling.

@@ -1,6 +1,8 @@
 package chain
 
 import (
+	"cmp"
+	"iter"
 	"slices"
 	"time"
 
@@ -122,7 +124,6 @@ func (j *judge) readAnchors() {
 		if err != nil {
 			v.Fail(problemf(ClassUnanchored, "the anchor of %d rows: %v", c.Size, err))
 		} else if len(by) > 0 {
-			slices.SortFunc(by, func(a, b attest.Attestation) int { return a.Time.Compare(b.Time) })
 			v.Anchored = append(v.Anchored, Anchored{c.Size, by})
 		}
 	}
@@ -140,17 +141,16 @@ func (j *judge) checkExtends(c *Checkpoint, what string) bool {
 	return false
 }
 
-// vouched gives the time by which enough witnesses had seen an anchor, and
-// that of its first timestamp. Either is zero if there is none.
-func (j *judge) vouched(a Anchored) (witnessed, stamped time.Time) {
-	witnesses := 0
-	for _, by := range a.By {
-		if by.Kind != "witness" {
-			if stamped.IsZero() {
-				stamped = by.Time
-			}
-		} else if witnesses++; witnesses == max(1, j.Trust.Quorum) {
-			witnessed = by.Time
+// vouched goes through attestations, oldest or newest first, and gives the time
+// of the one that completes a quorum of witnesses, and that of the first
+// timestamp. Either is zero if there is none.
+func (j *judge) vouched(attestations iter.Seq2[int, attest.Attestation]) (witnessed, stamped time.Time) {
+	witnesses := map[string]bool{}
+	for _, by := range attestations {
+		if by.Kind != attest.KindWitness {
+			stamped = cmp.Or(stamped, by.Time)
+		} else if witnesses[by.By] = true; len(witnesses) == max(1, j.Trust.Quorum) {
+			witnessed = cmp.Or(witnessed, by.Time)
 		}
 	}
 	return witnessed, stamped
@@ -165,7 +165,7 @@ func (j *judge) safeBefore(key attest.Key) (size int64, revoked bool) {
 		}
 	}
 	for _, a := range j.verdict.Anchored {
-		witnessed, stamped := j.vouched(a)
+		witnessed, stamped := j.vouched(slices.All(a.By))
 		if !witnessed.IsZero() && witnessed.Before(at) || !stamped.IsZero() && stamped.Before(at) {
 			size = max(size, a.Size)
 		}
@@ -219,7 +219,7 @@ func (j *judge) checkAnchoring() {
 	var size int64
 	var newest time.Time
 	for _, a := range v.Anchored {
-		at, stamped := j.vouched(a)
+		at, stamped := j.vouched(slices.Backward(a.By))
 		if trust.Quorum == 0 && stamped.After(at) {
 			at = stamped
 		}

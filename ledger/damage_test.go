@@ -2,7 +2,10 @@ package ledger_test
 
 import (
 	"bytes"
+	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -275,4 +278,41 @@ func TestADamagedTailIsNotCalledTorn(t *testing.T) {
 	if b.reopen(); ok(b.Entry(t.Context(), 1))(t).ReasonCode != "damaged-tail" {
 		t.Fatalf("row 1 is %s", ok(b.Entry(t.Context(), 1))(t).Line)
 	}
+}
+
+func TestAVerifyingReaderBelievesNoHint(t *testing.T) {
+	b := twoPeople(t)
+	restriction := ok(b.Restrict(t.Context(), ledger.Scope{}, operator))(t)
+	ok(b.Release(t.Context(), restriction.Seq, operator))(t)
+	last := ok(b.Entry(t.Context(), b.add(call("c", 0, ""))[0]))(t)
+	var sum [32]byte
+	for _, e := range []*chain.Entry{ok(b.Entry(t.Context(), 0))(t), restriction, last} {
+		sum = sha256.Sum256(append(sum[:], e.Hash[:]...))
+	}
+	check(t, b.Close())
+	withoutRelease := fmt.Appendf(nil, `{"rows":[0,%d,%d],"sum":"%x"}`, restriction.Seq, last.Seq, sum)
+	check(t, os.WriteFile(b.path("cache/controls.json"), withoutRelease, 0o666))
+
+	misled := b.reader()
+	if ok(misled.Standing(t.Context(), &last.Row))(t).RestrictedBy == 0 {
+		t.Fatal("the forged hint had no effect to undo")
+	}
+	for _, r := range []*ledger.Reader{misled, b.reader()} {
+		ok(r.Verify(t.Context(), ledger.VerifyOptions{Options: b.trust()}))(t)
+		ok(r.Payload(t.Context(), last))(t)
+	}
+}
+
+// A lyingServer says that every payload was erased.
+type lyingServer struct{ ledger.Source }
+
+func (lyingServer) OpenPayload(_ context.Context, seq int64) ([]byte, error) {
+	return nil, &ledger.WithheldError{Seq: seq, Erased: true, By: 9}
+}
+
+func TestAServersWordErasesNothing(t *testing.T) {
+	b := twoPeople(t)
+	r := ledger.NewReader(lyingServer{ledger.Dir(b.dir)}, ledger.Options{})
+	_, err := r.Payload(t.Context(), ok(b.Entry(t.Context(), 1))(t))
+	wantClass(t, err, chain.ClassPayload)
 }

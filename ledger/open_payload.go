@@ -24,6 +24,9 @@ func (r *Reader) Payload(ctx context.Context, e *chain.Entry) (*Payload, error) 
 		return nil, err
 	}
 	p, err := r.openPayload(ctx, e)
+	if claim, ok := errors.AsType[*WithheldError](err); ok {
+		err = damaged(chain.ClassPayload, e.Seq, "", "the server withholds the payload as %v, and no row says so", claim)
+	}
 	if errors.Is(err, chain.ErrEvidence) {
 		// It may have been erased a moment ago.
 		err = cmp.Or(r.Refresh(ctx), r.withheld(ctx, e), err)

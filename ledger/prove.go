@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
@@ -57,7 +58,18 @@ func (r *Reader) prove(ctx context.Context, seqs []int64, count *chain.SessionCo
 	if err != nil {
 		return nil, err
 	}
-	if proof.Anchors, err = tree.Anchors(ctx, proof.Index); err != nil {
+	status, err := r.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Should a key be revoked, its last row here needs an anchor of its own.
+	dated := []int64{proof.Index}
+	for _, period := range status.Keys {
+		if before, _ := slices.BinarySearch(seqs, period.Row); before > 0 {
+			dated = append(dated, seqs[before-1])
+		}
+	}
+	if proof.Anchors, err = tree.Anchors(ctx, dated...); err != nil {
 		return nil, err
 	}
 	// Cosignatures go on the proof's own checkpoint, where other tools look.

@@ -44,6 +44,7 @@ type Reader struct {
 
 	checkpointed atomic.Int64 // the size of the last checkpoint read
 	refreshing   sync.Mutex
+	verifying    bool // it has been asked to verify; guarded by refreshing
 	refreshed    atomic.Pointer[time.Time]
 	mu           sync.RWMutex
 	state        *state

@@ -31,6 +31,7 @@ type state struct {
 	controlSum  chain.Digest    // of their hashes
 	controlled  map[string]bool // the tenants of those rows
 	erasures    []*chain.Entry
+	hinted      bool // it started from a controlHint
 }
 
 func (s *state) size() int64 {
@@ -100,8 +101,8 @@ func (s *state) apply(e *chain.Entry) error {
 	return nil
 }
 
-// controlHint lets a reader skip to the rows that control something. It is
-// checked against the rows, and a reader without it reads them all.
+// controlHint lets a reader skip to the rows that control something. Its sum
+// shows accidents only, so a reader that verifies does without it.
 type controlHint struct {
 	Rows []int64      `json:"rows"` // the controlling rows, then the last row
 	Sum  chain.Digest `json:"sum"`  // of their hashes
@@ -128,17 +129,37 @@ func (r *Reader) stateFrom(ctx context.Context, rows []int64) (*state, error) {
 	return s, nil
 }
 
-func (r *Reader) stateFromHint(ctx context.Context) *state {
+// stateFromHint takes no row from past the checkpoint, where anyone could put one.
+func (r *Reader) stateFromHint(ctx context.Context, size int64) *state {
 	var hint controlHint
 	data, err := os.ReadFile(filepath.Join(r.source.CacheDir(), controlHintFile))
-	if r.source.CacheDir() == "" || err != nil || json.Unmarshal(data, &hint) != nil {
+	if r.source.CacheDir() == "" || r.verifying || err != nil || json.Unmarshal(data, &hint) != nil ||
+		len(hint.Rows) == 0 || !slices.IsSorted(hint.Rows) || hint.Rows[len(hint.Rows)-1] >= size {
 		return new(state)
 	}
 	s, err := r.stateFrom(ctx, hint.Rows)
-	if err != nil || s.last == nil || s.hint().Sum != hint.Sum {
+	if err != nil || s.hint().Sum != hint.Sum {
 		return new(state)
 	}
+	s.hinted = true
 	return s
+}
+
+// forgetHint makes all later answers rest on the rows alone: a hint could have
+// left out a release, or an erasure.
+func (r *Reader) forgetHint(ctx context.Context) error {
+	r.refreshing.Lock()
+	defer r.refreshing.Unlock()
+	if r.verifying = true; r.writer != nil || r.state == nil || !r.state.hinted {
+		return nil
+	}
+	fresh := NewReader(r.source, r.options)
+	fresh.verifying = true
+	if err := fresh.Refresh(ctx); err != nil {
+		return err
+	}
+	r.setState(fresh.state)
+	return nil
 }
 
 // readCheckpoint tells a missing checkpoint from a missing ledger.
@@ -173,7 +194,7 @@ func (r *Reader) Refresh(ctx context.Context) error {
 		return err
 	}
 	if r.state == nil {
-		r.setState(r.stateFromHint(ctx))
+		r.setState(r.stateFromHint(ctx, checkpoint.Size))
 	}
 	if err := r.scanControls(ctx, checkpoint.Size); err != nil {
 		return err

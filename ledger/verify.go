@@ -51,6 +51,9 @@ func (r *Reader) Verify(ctx context.Context, options VerifyOptions) (*chain.Verd
 		if err != nil {
 			return verdict, err
 		}
+		if err := r.forgetHint(ctx); err != nil {
+			return nil, err
+		}
 		return r.verifyOpening(ctx, verdict, options)
 	}
 }
@@ -125,14 +128,19 @@ func (r *Reader) verifyOpening(ctx context.Context, verdict *chain.Verdict, opti
 		}
 		return verdict, nil
 	}
-	open := func(e *chain.Entry) (bool, error) {
+	// Only an erasure under a checkpoint excuses a payload.
+	erased := func(e *chain.Entry) (bool, error) {
 		standing, err := r.Standing(ctx, &e.Row)
-		if e.Payload == nil || standing.ErasedBy != 0 || err != nil {
+		return 0 < standing.ErasedBy && standing.ErasedBy < r.checkpointed.Load(), err
+	}
+	open := func(e *chain.Entry) (bool, error) {
+		if gone, err := erased(e); e.Payload == nil || gone || err != nil {
 			return false, err
 		}
-		if _, err = r.openPayload(ctx, e); err != nil && r.Refresh(ctx) == nil {
-			if standing, _ := r.Standing(ctx, &e.Row); standing.ErasedBy != 0 {
-				return false, nil
+		_, err := r.openPayload(ctx, e)
+		if err != nil && r.Refresh(ctx) == nil && r.exists(ctx) == nil { // which reads the checkpoint
+			if gone, _ := erased(e); gone {
+				return false, nil // a moment ago
 			}
 		}
 		return true, err

@@ -66,6 +66,9 @@ func readCheckpoint(cmd *cobra.Command, path string) (note []byte, err error) {
 	if path == "" {
 		return nil, nil
 	}
+	if isURL(path) {
+		return nil, fault.Refused("--since takes a file, not a URL: save the checkpoint with `ledgerctl checkpoint --out`")
+	}
 	if isBundle(path) {
 		err = with(cmd, path, openBundle, func(_ context.Context, b *export.Bundle) error {
 			note, err = b.Checkpoint()

@@ -1,6 +1,7 @@
 package anchor_test
 
 import (
+	"bytes"
 	"crypto/x509"
 	"slices"
 	"testing"
@@ -157,4 +158,53 @@ func TestCosignaturesDateRowsToo(t *testing.T) {
 		options.Trust.Revocations[1].At = c.at.Add(time.Hour) // the earlier one counts
 		tl.Expect(t, "revoked at "+c.at.String(), tl.Class(l.VerifyRow(row, options)), c.want)
 	}
+}
+
+func TestAnIdleLedgerStaysFreshByAnchoringAgain(t *testing.T) {
+	th := newTheft(t)
+	th.anchor(th.Ledger)
+	time.Sleep(20 * time.Millisecond)
+	again := time.Now()
+	th.anchor(th.Ledger)
+	th.options.Trust.MaxAge = time.Hour
+	verdict := tl.Must(th.Verify(th.options))
+	first, second := verdict.Anchored[0].By[0].Time, verdict.Anchored[0].By[1].Time
+	if !first.Before(second) {
+		t.Fatalf("stamped at %v and, from %v, at %v", first, again, second)
+	}
+	th.options.Now = second.Add(time.Hour)
+	tl.Expect(t, "an hour after the second stamp", tl.Class(th.Verify(th.options)), tl.OK)
+	th.options.Now = th.options.Now.Add(time.Millisecond)
+	tl.Expect(t, "just after that", tl.Class(th.Verify(th.options)), chain.ClassUnanchored)
+}
+
+func TestOneWitnessSigningTwiceIsNoQuorum(t *testing.T) {
+	witness := testservice.StartWitness(t, "example.org/w")
+	l := tl.Create(t, attest.Ephemeral(), ledger.Settings{})
+	witness.Register(t, l.Key().String())
+	tl.Must(anchorIt(t, l, witnessing(witness)))
+	proof := tl.Must(chain.ParseProof(tl.Must(l.Prove(t.Context(), 0))))
+	lines := slices.Collect(bytes.Lines(proof.Checkpoint))
+	proof.Checkpoint = append(proof.Checkpoint, lines[len(lines)-1]...)
+	options := tl.Trusting(l.Key())
+	options.Trust.Witnesses, options.Trust.Quorum = []string{witness.Key}, 1
+	if verdict := tl.Must(chain.VerifyProof(proof.Bytes(), options)); len(verdict.Anchored[0].By) != 2 {
+		t.Fatalf("attested by %v", verdict.Anchored)
+	}
+	options.Trust.Quorum = 2
+	tl.Expect(t, "a quorum of two", tl.Class(chain.VerifyProof(proof.Bytes(), options)), chain.ClassUnanchored)
+}
+
+func TestASessionSpansARevokedKey(t *testing.T) {
+	th := newTheft(t)
+	th.Add(2, "ann")
+	th.anchor(th.Ledger)
+	th.revoke()
+	th.Add(1, "bob")
+	tl.Must(th.Rotate(t.Context(), attest.Ephemeral(), tl.Why))
+	th.options.Trust.Keys = append(th.options.Trust.Keys, th.Key())
+	th.Add(1, "ann")
+	th.anchor(th.Ledger)
+	proof := tl.Must(th.ProveSession(t.Context(), "", "s-ann"))
+	tl.Expect(t, "the session", tl.Class(chain.VerifyProof(proof, th.options)), tl.OK)
 }

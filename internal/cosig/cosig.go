@@ -3,9 +3,11 @@
 package cosig
 
 import (
+	"bytes"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -69,33 +71,47 @@ type Cosignature struct {
 	Line    string // with its newline
 }
 
-// Verify returns the text of a signed note and its cosignatures by the given
-// witnesses, at most one for each name, so that a witness with an old and a
-// new key counts once. It says nothing about the log's own signature.
+// Verify returns the text of a signed note and, oldest first, its cosignatures
+// by the given witnesses. A witness may have several, and several keys. It says
+// nothing about the log's own signature.
 func Verify(signed []byte, witnesses []note.Verifier) (text []byte, found []Cosignature, err error) {
-	opened, err := note.Open(signed, note.VerifierList(witnesses...))
+	known := note.VerifierList(witnesses...)
+	opened, err := open(signed, known)
+	if err != nil {
+		return nil, nil, err
+	}
+	text = []byte(opened.Text)
+	// Opened whole, a note shows only each key's first line.
+	for line := range bytes.Lines(signed[len(text)+1:]) {
+		if opened, err = open(slices.Concat(text, []byte("\n"), line), known); err != nil {
+			return nil, nil, err
+		}
+		for _, sig := range opened.Sigs {
+			at, err := formats.CoSigV1Timestamp(sig)
+			if err != nil {
+				return nil, nil, fault.Evidence("the cosignature of witness %q: %w", sig.Name, err)
+			}
+			// A zero time means that the witness makes no claim about time; read
+			// as 1970, it would predate every revocation.
+			if 0 < at.Unix() && at.Unix() <= latestTime {
+				found = append(found, Cosignature{sig.Name, at.UTC(), string(line)})
+			}
+		}
+	}
+	slices.SortStableFunc(found, func(a, b Cosignature) int { return a.Time.Compare(b.Time) })
+	return text, found, nil
+}
+
+func open(signed []byte, known note.Verifiers) (*note.Note, error) {
+	opened, err := note.Open(signed, known)
 	if unverified, ok := errors.AsType[*note.UnverifiedNoteError](err); ok {
-		return []byte(unverified.Note.Text), nil, nil
+		return unverified.Note, nil
 	}
 	if invalid, ok := errors.AsType[*note.InvalidSignatureError](err); ok {
-		return nil, nil, fault.Evidence("the cosignature of witness %q does not fit this checkpoint", invalid.Name)
+		return nil, fault.Evidence("the cosignature of witness %q does not fit this checkpoint", invalid.Name)
 	}
 	if err != nil {
-		return nil, nil, fault.Evidence("reading the checkpoint's cosignatures: %w", err)
+		return nil, fault.Evidence("reading the checkpoint's cosignatures: %w", err)
 	}
-	counted := map[string]bool{}
-	for _, sig := range opened.Sigs {
-		at, err := formats.CoSigV1Timestamp(sig)
-		if err != nil {
-			return nil, nil, fault.Evidence("the cosignature of witness %q: %w", sig.Name, err)
-		}
-		// A zero time means that the witness makes no claim about time; read
-		// as 1970, it would predate every revocation.
-		if at.Unix() <= 0 || at.Unix() > latestTime || counted[sig.Name] {
-			continue
-		}
-		counted[sig.Name] = true
-		found = append(found, Cosignature{sig.Name, at.UTC(), "— " + sig.Name + " " + sig.Base64 + "\n"})
-	}
-	return []byte(opened.Text), found, nil
+	return opened, nil
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -75,7 +76,7 @@ func checkNew(ctx context.Context, r *ledger.Reader, tree *ledger.Tree, stored [
 				return false, nil
 			}
 			newer = cmp.Or(newer, e.CheckVersion())
-			return true, checkPayload(ctx, r, e)
+			return true, checkPayload(ctx, r, tree, e)
 		},
 	}, options)
 	if err == nil || verdict == nil || options.Trust.MaxAge == 0 {
@@ -105,7 +106,7 @@ func anchorsFor(ctx context.Context, tree *ledger.Tree, since *chain.Checkpoint,
 	return append(anchors, dating...), err
 }
 
-func checkPayload(ctx context.Context, r *ledger.Reader, e *chain.Entry) error {
+func checkPayload(ctx context.Context, r *ledger.Reader, tree *ledger.Tree, e *chain.Entry) error {
 	if e.Payload == nil {
 		return nil
 	}
@@ -116,13 +117,19 @@ func checkPayload(ctx context.Context, r *ledger.Reader, e *chain.Entry) error {
 	if err == nil && sha256.Sum256(stored) == e.Payload.Stored {
 		return nil
 	}
-	if erasedBy, err := ErasedBy(ctx, r, e.DataKey()); err != nil || erasedBy != 0 {
+	erasedBy, err := ErasedBy(ctx, r, e.DataKey())
+	if err == nil && erasedBy >= tree.Size {
+		// A writer destroys payloads only once a checkpoint covers the row.
+		tree, err = r.Tree(ctx)
+	}
+	if err != nil || 0 < erasedBy && erasedBy < tree.Size {
 		return err
 	}
 	return &chain.Problem{Class: chain.ClassPayload, Rows: &[2]int64{e.Seq, e.Seq}, File: file, Detail: "the payload has changed, or is gone without an erasure"}
 }
 
-// ErasedBy returns the row that erased a data key, however recent, or 0.
+// ErasedBy returns the row that erased a data key, however recent, or 0. It
+// checks that row's signature, since a pass does not read old rows again.
 func ErasedBy(ctx context.Context, r *ledger.Reader, dataKey int64) (int64, error) {
 	row := &chain.Row{Payload: &chain.PayloadRef{DataKey: dataKey}}
 	standing, err := r.Standing(ctx, row)
@@ -131,5 +138,25 @@ func ErasedBy(ctx context.Context, r *ledger.Reader, dataKey int64) (int64, erro
 			standing, err = r.Standing(ctx, row)
 		}
 	}
-	return standing.ErasedBy, err
+	if err != nil || standing.ErasedBy == 0 {
+		return 0, err
+	}
+	e, err := r.Entry(ctx, standing.ErasedBy)
+	if err != nil {
+		return 0, err
+	}
+	status, err := r.Status(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var key attest.Key
+	for _, period := range status.Keys {
+		if period.Row < e.Seq {
+			key = period.Key
+		}
+	}
+	if e.Kind != chain.KindErasure || !e.DataKeys.Contains(dataKey) || !key.Verify(chain.RowMessage(key.Name(), e.Hash), e.Sig) {
+		return 0, &chain.Problem{Class: chain.ClassSignature, Rows: &[2]int64{e.Seq, e.Seq}, Detail: "the erasure is not signed by the key in force"}
+	}
+	return e.Seq, nil
 }

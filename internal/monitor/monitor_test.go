@@ -155,6 +155,34 @@ func TestNoticesThatAnchoringStopped(t *testing.T) {
 	tl.Expect(t, "two hours on", tl.Class(w.Pass(t.Context())), chain.ClassUnanchored)
 }
 
+func TestOnlyASignedErasureUnderTheCheckpointExcusesAPayload(t *testing.T) {
+	l := tl.Create(t, attest.Ephemeral(), ledger.Settings{})
+	l.Add(1, "ann")
+	tl.Must(l.Erase(t.Context(), ledger.Scope{Subject: "ann"}, ledger.Reason{Actor: "operator"}))
+	l.Add(1, "cy")
+	options := tl.Trusting(l.Key())
+	options.Since = l.Note()
+	row := l.Add(1, "bob")
+	check := func(dir string) chain.Class {
+		source := &swappable{Source: ledger.Dir(dir), damaged: row}
+		return tl.Class(monitor.Check(t.Context(), tl.Read(t, source, ledger.Options{}), options))
+	}
+
+	edited := l.Copy()
+	segment := filepath.Join(edited, "rows", "000000000000.jsonl")
+	rows := bytes.Replace(tl.Must(os.ReadFile(segment)), []byte(`"dataKeys":[[1,1]]`), []byte(`"dataKeys":[[1,3]]`), 1)
+	tl.Must(0, os.WriteFile(segment, rows, 0o600))
+	tl.Must(0, os.CopyFS(filepath.Join(edited, "cache"), os.DirFS(filepath.Join(l.Dir, "cache"))))
+	tl.Expect(t, "an old erasure made wider", check(edited), chain.ClassSignature)
+
+	before := l.Note()
+	tl.Must(l.Erase(t.Context(), ledger.Scope{Subject: "bob"}, tl.Why))
+	tl.Expect(t, "a real erasure", check(l.Dir), tl.OK)
+	behind := l.Copy()
+	tl.Must(0, os.WriteFile(filepath.Join(behind, "checkpoint"), before, 0o600))
+	tl.Expect(t, "an erasure in the tail", check(behind), chain.ClassPayload)
+}
+
 // markCritical rewrites a ledger of three rows, signed with store, as if a later
 // release had written row 1.
 func markCritical(t *testing.T, l *tl.Ledger, store attest.KeyStore) (dir string) {

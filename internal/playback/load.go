@@ -21,7 +21,7 @@ import (
 // A Selection narrows a ledger to one tenant or session. Either may be empty.
 type Selection struct{ Tenant, Session string }
 
-// Load verifies a ledger and adds the calls that its checkpoint covers. The
+// Load verifies a ledger and adds its calls, also those in a signed tail. The
 // reader and the context must last as long as the player is used.
 func (p *Player) Load(ctx context.Context, r *ledger.Reader, trust chain.Options, only Selection) error {
 	name := r.Source().String()
@@ -36,7 +36,11 @@ func (p *Player) Load(ctx context.Context, r *ledger.Reader, trust chain.Options
 	if status.Payloads == chain.PayloadsNone {
 		return fault.Refused("%s keeps fingerprints only (--payloads none), so it has no responses to serve", name)
 	}
-	return p.LoadVerified(ctx, name, r, verdict.Size, only)
+	size := verdict.Size
+	if verdict.Tail != nil {
+		size += verdict.Tail.Rows
+	}
+	return p.LoadVerified(ctx, name, r, size, only)
 }
 
 // A Recording is where calls are read from, as they are from a [ledger.Reader].

@@ -73,7 +73,7 @@ func (p *Player) answer(req *http.Request, session string, urls []string) (*http
 	if err = cmp.Or(err, bodyErr); err != nil {
 		return p.refuse(id.Session, err), nil
 	}
-	s, err := p.newSearch(id, Request{Method: cmp.Or(req.Method, http.MethodGet), Header: header, Body: body}, urls)
+	s, err := p.newSearch(id, Request{Method: cmp.Or(req.Method, http.MethodGet), Header: header, Body: proxy.HideCredentials(req, body)}, urls)
 	if err != nil {
 		return p.refuse(id.Session, err), nil
 	}

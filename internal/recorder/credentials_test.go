@@ -19,6 +19,22 @@ func TestAKeyThatTheProviderQuotesIsNotStored(t *testing.T) {
 	}
 }
 
+func TestAKeyInTheRequestsBodyIsNotStored(t *testing.T) {
+	const key = "9f3c1a7be2d04c58a6b1f0e9d7c25a43"
+	r := newRig(t, func(w http.ResponseWriter, _ *http.Request) { send(w, "application/json", "{}") })
+	req, _ := http.NewRequestWithContext(t.Context(), "POST", r.url, strings.NewReader(`{"input":"it says: wrong `+key+`"}`))
+	req.Header.Set("Api-Key", key)
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, _ = io.Copy(io.Discard, resp.Body)
+	resp.Body.Close()
+	if _, payload := r.onlyRow(); string(payload.Request.Body) != `{"input":"it says: wrong [SECRET]"}` {
+		t.Fatalf("stored: %s", payload.Request.Body)
+	}
+}
+
 func TestACallIsNeverSentTwice(t *testing.T) {
 	var received atomic.Int64
 	r := newRig(t, func(w http.ResponseWriter, req *http.Request) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/provider"
+	"github.com/ledgerctl/ledgerctl/internal/proxy"
 	"github.com/ledgerctl/ledgerctl/internal/wire"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -64,7 +65,7 @@ func (x *exchange) finish(cause error) error {
 		call.Response.Body = slices.Concat(x.blocks...)
 	}
 	x.blocks = nil
-	call.Response.Body = withoutCredentials(call.Response.Body, x.credentials)
+	call.Response.Body = proxy.MaskCredentials(call.Response.Body, x.credentials)
 	decoded, _ := wire.Decode(call.Response.Body, call.Response.Header.Get("Content-Encoding")) // what there is of it will do
 	info := provider.Describe(provider.Exchange{
 		Method: call.Request.Method, URL: call.Request.URL, Request: call.Request.Body, Response: decoded, Status: int(call.HTTPStatus),

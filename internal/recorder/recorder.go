@@ -213,7 +213,7 @@ func (r *Recorder) forward(req *http.Request, session string, notes proxy.Notes,
 			req.Header[strings.ToLower(name)] = values
 		}
 	}
-	x.credentials = credentialsOf(req)
+	x.credentials = proxy.CredentialsOf(req)
 	req.ContentLength, req.TransferEncoding = int64(len(body)), nil
 	req.GetBody = func() (io.ReadCloser, error) {
 		if len(body) == 0 {
@@ -243,7 +243,7 @@ func (r *Recorder) describe(req *http.Request, body []byte, session string) (led
 		return ledger.Call{}, err
 	}
 	header.Del("Content-Encoding")
-	request := ledger.Request{Method: cmp.Or(req.Method, http.MethodGet), URL: req.URL.String(), Header: header, Body: body}
+	request := ledger.Request{Method: cmp.Or(req.Method, http.MethodGet), URL: req.URL.String(), Header: header, Body: proxy.HideCredentials(req, body)}
 	info := provider.Describe(provider.Exchange{Method: request.Method, URL: request.URL, Request: body})
 	return ledger.Call{
 		TenantID: cmp.Or(id.Tenant, r.config.Tenant, ledger.DefaultTenant), SessionID: session,

@@ -86,7 +86,8 @@ func Keys(arg string) ([]attest.Key, error) {
 	if keyErr == nil {
 		return []attest.Key{key}, nil
 	}
-	if _, err := os.Stat(arg); err != nil && strings.Count(arg, "+") >= 2 {
+	// An error about a file would print arg, which may be a secret pasted by mistake.
+	if _, err := os.Stat(arg); err != nil && (strings.Count(arg, "+") >= 2 || strings.Contains(arg, "PRIVATE") || strings.Contains(arg, "\n")) {
 		return nil, keyErr
 	}
 	data, err := textfile.Read(arg, maxFile)

@@ -121,10 +121,11 @@ func TestKeysTakesAKeyOrAFile(t *testing.T) {
 		t.Errorf("got %v", keys)
 	}
 	for arg, want := range map[string]string{
-		write(string(Marshal(sample()))): "--trust",
-		write("\n"):                      "no public key",
-		a.String()[:40]:                  "cut short",
-		"absent.pub":                     "absent.pub",
+		write(string(Marshal(sample()))):      "--trust",
+		write("\n"):                           "no public key",
+		a.String()[:40]:                       "cut short",
+		"-----BEGIN PRIVATE KEY-----\nMC4C\n": "this is a private key",
+		"absent.pub":                          "absent.pub",
 	} {
 		if _, err := Keys(arg); !errors.Is(err, fault.ErrRefused) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", arg, err, want)

@@ -133,7 +133,11 @@ func (o Options) replay(t testing.TB, session string) (http.RoundTripper, error)
 		}
 	}
 	t.Cleanup(func() {
-		if err := player.Err(); err != nil && !t.Skipped() {
+		// Skipping excuses the calls that were never made, and nothing else.
+		if report, err := player.Report(); t.Skipped() && err == nil && report.OnlyUnfinished() {
+			return
+		}
+		if err := player.Err(); err != nil {
 			t.Errorf("%v\nIf that is as it should be, record the test again with LEDGERCTL_RECORD=1.", err)
 		}
 	})

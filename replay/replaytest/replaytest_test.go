@@ -28,18 +28,21 @@ type usersTest struct {
 	testing.TB
 	name     string
 	failures string
+	skipped  bool
 	cleanups []func()
 }
 
 func (u *usersTest) Name() string              { return u.name }
+func (u *usersTest) Skipped() bool             { return u.skipped }
 func (u *usersTest) Cleanup(f func())          { u.cleanups = append(u.cleanups, f) }
 func (u *usersTest) Errorf(f string, a ...any) { u.failures += fmt.Sprintf(f, a...) }
 
 func TestRecordThenReplay(t *testing.T) {
 	upstream := fakellm.Start(t)
 	options := replaytest.Options{Dir: t.TempDir(), Scrub: "pii"}
+	skip := false
 	run := func(name string, prompts ...string) (answers, failures string) {
-		u := &usersTest{TB: t, name: name}
+		u := &usersTest{TB: t, name: name, skipped: skip}
 		options.Client(u)
 		for _, prompt := range prompts {
 			req, _ := http.NewRequest("POST", upstream.URL+"/v1/chat/completions", strings.NewReader(`{"messages":[{"content":"`+prompt+`"}]}`))
@@ -75,6 +78,12 @@ func TestRecordThenReplay(t *testing.T) {
 	}
 	if _, failures := run("TestNew", "one"); !strings.Contains(failures, "LEDGERCTL_RECORD=1") {
 		t.Errorf("a test without a recording: %q", failures)
+	}
+	skip = true
+	for prompt, fails := range map[string]bool{"one": false, "onE": true} {
+		if _, failures := run(name, prompt); (failures != "") != fails {
+			t.Errorf("a test that skips after %q: %q", prompt, failures)
+		}
 	}
 	if _, failures := run("TestWithoutCalls"); failures != "" || upstream.Calls.Load() != 2 {
 		t.Errorf("%q; the upstream had %d calls", failures, upstream.Calls.Load())

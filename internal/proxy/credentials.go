@@ -1,4 +1,4 @@
-package recorder
+package proxy
 
 import (
 	"bytes"
@@ -9,9 +9,9 @@ import (
 // Shorter values are placeholders, and may well be words of an answer.
 const minCredentialSize = 16
 
-// credentialsOf lists the keys that a request carries. Some providers quote a
+// CredentialsOf lists the keys that a request carries. Some providers quote a
 // key in their error, and no pattern finds one that has no prefix.
-func credentialsOf(req *http.Request) (found []string) {
+func CredentialsOf(req *http.Request) (found []string) {
 	_, bearer, _ := strings.Cut(req.Header.Get("Authorization"), " ")
 	for _, value := range []string{
 		bearer, req.Header.Get("Api-Key"), req.Header.Get("X-Api-Key"), req.Header.Get("X-Goog-Api-Key"), req.URL.Query().Get("key"),
@@ -23,11 +23,22 @@ func credentialsOf(req *http.Request) (found []string) {
 	return found
 }
 
-// withoutCredentials keeps the body's length, and with it the chunk boundaries.
-func withoutCredentials(body []byte, credentials []string) []byte {
+// MaskCredentials keeps the body's length, and with it the chunk boundaries.
+func MaskCredentials(body []byte, credentials []string) []byte {
 	for _, credential := range credentials {
 		if bytes.Contains(body, []byte(credential)) {
 			body = bytes.ReplaceAll(body, []byte(credential), bytes.Repeat([]byte("*"), len(credential)))
+		}
+	}
+	return body
+}
+
+// HideCredentials gives a request's body as it is recorded and matched. A key
+// becomes what the scrubber makes of one, whatever its length.
+func HideCredentials(req *http.Request, body []byte) []byte {
+	for _, credential := range CredentialsOf(req) {
+		if bytes.Contains(body, []byte(credential)) {
+			body = bytes.ReplaceAll(body, []byte(credential), []byte("[SECRET]"))
 		}
 	}
 	return body
