@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 
 	"github.com/klauspost/compress/flate"
@@ -34,7 +35,7 @@ func (x *exporter) prepare(ctx context.Context, export *chain.Entry, since strin
 	}
 	m := &manifest{Version: formatVersion, Origin: x.tree.Origin, ExportSeq: export.Seq, Scope: *x.scope, Files: map[string]fileHash{}}
 	first := cmp.Or(x.run.first, &export.Row)
-	anchors, err := x.tree.Anchors(ctx, first.Seq, export.Seq)
+	anchors, err := x.tree.Anchors(ctx, slices.AppendSeq([]int64{first.Seq, export.Seq}, maps.Values(x.lastOfKey))...)
 	if err != nil {
 		return err
 	}

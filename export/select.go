@@ -50,6 +50,9 @@ type selection struct {
 	controls []*chain.Entry // the tenant's, and the whole ledger's
 	context  []*chain.Entry // those of them that the bundle needs beside the run
 	known    int64          // the first row not yet looked at for controls
+	// lastOfKey is the last row that each key signed, of the run and the context.
+	// Should the key be revoked, an anchor must date that row.
+	lastOfKey map[string]int64
 }
 
 // record appends the export row. It reads most rows first, so that appends are
@@ -158,6 +161,7 @@ func (s *selection) advance(ctx context.Context, size int64) error {
 		if err != nil {
 			return err
 		}
+		s.lastOfKey[e.KeyID] = e.Seq
 		if s.size += len(e.Line); s.size <= keptBytes {
 			s.kept = append(s.kept, detach(e))
 		} else {
@@ -205,7 +209,7 @@ func (s *selection) chooseContext(ctx context.Context) error {
 	}
 	for _, e := range s.controls {
 		if !e.StartsKey() && needed(e) {
-			s.context = append(s.context, e)
+			s.context, s.lastOfKey[e.KeyID] = append(s.context, e), max(s.lastOfKey[e.KeyID], e.Seq)
 		}
 	}
 	return nil

@@ -3,6 +3,7 @@ package export
 import (
 	"archive/zip"
 	"bytes"
+	"crypto/x509"
 	"encoding/binary"
 	"errors"
 	"flag"
@@ -225,6 +226,29 @@ func TestAQuorumNeedsTheExportRowCosigned(t *testing.T) {
 		request.Tenant = "acme"
 		w.fails("a revoked key's word", anchored(request), "vouches for "+want)
 	}
+}
+
+func TestABundleDatesTheLastRowOfARevokedKey(t *testing.T) {
+	tsa, w := testservice.StartAuthority(t), newWorld(t, ledger.Settings{})
+	trust := &w.trust.Trust
+	trust.TimestampRoots = []*x509.Certificate{tsa.Root}
+	client := must(anchor.New(anchor.Config{Authorities: []string{tsa.URL}, Roots: trust.TimestampRoots}))
+	for i := range 6 {
+		if i < 3 {
+			w.add(w.call("acme", "s", ""))
+		} else { // which a session's bundle has as context
+			must(w.SetRetention(t.Context(), "acme", ledger.Retention{FloorDays: int64(i)}, why))
+		}
+		must(client.Anchor(t.Context(), w.Reader))
+	}
+	trust.Revocations = []attest.Revocation{{Key: trust.Keys[0], At: time.Now().Add(time.Hour)}}
+	w.rotate()
+	trust.Keys = append(trust.Keys, must(w.Status(t.Context())).Key)
+	// Only anchors that count for nothing follow the rotation.
+	other := testservice.StartAuthority(t)
+	must(must(anchor.New(anchor.Config{Authorities: []string{other.URL}, Roots: []*x509.Certificate{other.Root}})).Anchor(t.Context(), w.Reader))
+	w.passes(w.export(Request{Tenant: "acme"}))
+	w.passes(w.export(Request{Tenant: "acme", Session: "s"}))
 }
 
 type zipMember struct {

@@ -41,7 +41,7 @@ func Write(ctx context.Context, w io.Writer, l *ledger.Ledger, request Request, 
 	if err := cmp.Or(bundlefile.CheckRecipients(options.EncryptTo), checkSince(ctx, l, request.Since)); err != nil {
 		return nil, err
 	}
-	x := &exporter{selection: selection{ledger: l, scope: &scope, subject: request.Subject, run: newRunCheck(&scope)}}
+	x := &exporter{selection: selection{ledger: l, scope: &scope, subject: request.Subject, run: newRunCheck(&scope), lastOfKey: map[string]int64{}}}
 	request.Reason.Code = cmp.Or(request.Reason.Code, "export")
 	export, err := x.record(ctx, request.Reason)
 	if err != nil {

@@ -68,9 +68,6 @@ func (t *tokenizer) claim(token string, owner [8]byte) bool {
 	return true
 }
 
-// FindTokens returns the start and end of each keyed token in text.
-func FindTokens(text []byte) [][2]int { return piitoken.Find(text) }
-
 // tokenLen is the length of the token, of any kind, that text begins with, or 0.
 func tokenLen(text []byte) int {
 	if bytes.HasPrefix(text, []byte(secretToken)) {

@@ -10,7 +10,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
-// Export writes the server's bundle to zip, unchecked: [export.Receive] verifies it.
+// Export writes the server's bundle to zip, unchecked: package receive verifies it.
 func (c *Client) Export(ctx context.Context, r export.Request, zip io.Writer) error {
 	if _, err := c.known(ctx); err != nil {
 		return err

@@ -101,7 +101,7 @@ func (p *Player) match(s *search) outcome {
 		found.blamed.Kind, found.blamed = Extra, nil
 	}
 	sent := s.probes[in.source][0]
-	in.remember(sent.edits)
+	in.values.Learn(sent.edits)
 	for _, rule := range sent.applied {
 		p.ignored[rule]++
 	}

@@ -292,7 +292,7 @@ func TestValuesAreRestoredAtTheirDepth(t *testing.T) {
 	const token = "[PII_NAME_0a1b]"
 	body := `{"text":"` + token + ` [PII_NAME_ffff]","arguments":"{\"to\":\"` + token + `\"}"}`
 	in := &session{}
-	in.remember([]redact.Edit{{Replacement: token, Value: `A "B"`}})
+	in.values.Learn([]redact.Edit{{Replacement: token, Value: `A "B"`}})
 	restored := playerOf(t, Options{}).restore(in, Response{Body: []byte(body), Chunks: []int{3, len(body)}})
 	var outer struct{ Text, Arguments string }
 	var inner struct{ To string }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/internal/proxy"
+	"github.com/ledgerctl/ledgerctl/internal/unscrub"
 	"github.com/ledgerctl/ledgerctl/redact"
 )
 
@@ -99,9 +100,9 @@ type session struct {
 	busyUntil    time.Time
 
 	started bool
-	oldest  int               // recordings before it are no longer awaited
-	next    int               // the one after the last that was asked for
-	values  map[string]string // by token, what the program sent
+	oldest  int            // recordings before it are no longer awaited
+	next    int            // the one after the last that was asked for
+	values  unscrub.Values // what the program sent
 }
 
 type recording struct {

@@ -22,7 +22,8 @@ func FuzzRestore(f *testing.F) {
 	f.Add(`{"text":"to `, `"}`, "a\"b\n")
 	f.Add(`{"arguments":"{\"to\":\"`, `\"}"}`, `back\slash`)
 	f.Fuzz(func(t *testing.T, before, after, value string) {
-		in := &session{values: map[string]string{string(scrubbed.Text): value}}
+		in := new(session)
+		in.values.Learn([]redact.Edit{{Replacement: string(scrubbed.Text), Value: value}})
 		body := slices.Concat([]byte(before), scrubbed.Text, []byte(after))
 		restored := new(Player).restore(in, Response{Body: body, Header: http.Header{"Content-Type": {"application/json"}}, Chunks: []int{len(before), len(body)}})
 		if json.Valid(body) && !json.Valid(restored.Body) || restored.Chunks[1] != len(restored.Body) {
