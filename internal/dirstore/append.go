@@ -72,6 +72,7 @@ func (s *Store) extend(a *appender, dir, suffix string, first, full int64, data 
 		if err != nil {
 			return err
 		}
+		s.segments.changed(true)
 		old := a.file
 		if *a = (appender{file: file, first: first}); old != nil {
 			if err := old.Close(); err != nil {

@@ -28,6 +28,11 @@ const (
 type segmentCache struct {
 	sync.Mutex
 	firsts []int64
+	// complete means that firsts was read under the directory's lock, and that
+	// nothing has changed since. It spares the writer a listing for each read.
+	complete bool
+	locked   bool
+	changes  int
 	// offsets holds, for a plain segment, where every frameRows-th row starts.
 	offsets map[int64][]int64
 }
@@ -35,6 +40,9 @@ type segmentCache struct {
 // listSegments reads the directory twice. A listing that runs while a segment
 // is sealed can miss both its names, but a segment is sealed only once.
 func (s *Store) listSegments() ([]int64, error) {
+	s.segments.Lock()
+	changes, locked := s.segments.changes, s.segments.locked
+	s.segments.Unlock()
 	var firsts []int64
 	for range 2 {
 		found, err := s.list(rowsDir, plainSuffix, sealedSuffix)
@@ -51,8 +59,15 @@ func (s *Store) listSegments() ([]int64, error) {
 	firsts = slices.Compact(firsts)
 	s.segments.Lock()
 	defer s.segments.Unlock()
-	s.segments.firsts = firsts
+	s.segments.firsts, s.segments.complete = firsts, locked && changes == s.segments.changes
 	return firsts, nil
+}
+
+// changed notes that a segment was made or removed, or the lock taken or given up.
+func (c *segmentCache) changed(locked bool) {
+	c.Lock()
+	defer c.Unlock()
+	c.changes, c.locked, c.complete = c.changes+1, locked, false
 }
 
 // Entries reads only segments that existed before it began on the one before,
@@ -60,9 +75,9 @@ func (s *Store) listSegments() ([]int64, error) {
 func (s *Store) Entries(ctx context.Context, from int64) iter.Seq2[chain.Block, error] {
 	return func(yield func(chain.Block, error) bool) {
 		s.segments.Lock()
-		firsts := s.segments.firsts
+		// A pass from the start, such as verify's, looks for itself.
+		firsts, fresh, going := s.segments.firsts, s.segments.complete && from > 0, true
 		s.segments.Unlock()
-		fresh, going := false, true
 		emit := func(b chain.Block) bool {
 			going = yield(b, nil)
 			return going

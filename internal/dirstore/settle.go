@@ -188,6 +188,7 @@ func (s *Store) cutSegment(first, lines, rows int64) (err error) {
 		return rewrite(f, unsure, s.segment.size)
 	}
 	s.segment = appender{}
+	defer s.segments.changed(true)
 	return errors.Join(f.Close(), s.FS.Remove(name))
 }
 

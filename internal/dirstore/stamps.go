@@ -37,8 +37,8 @@ func (s *Store) Unchecked() (int64, error) {
 			if listed, err := strconv.ParseInt(rest[:min(12, len(rest))], 10, 64); err == nil {
 				return max(0, min(first, listed)), nil
 			}
-			// Nothing says where the previous segment ends.
-			return previous, nil
+			// Nothing says that the previous segment reaches this one.
+			return max(0, first-1), nil
 		}
 		previous = first
 	}

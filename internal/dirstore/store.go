@@ -149,6 +149,7 @@ func (s *Store) Lock(context.Context) (rows int64, unlock func(), err error) {
 	} else if s.lock == nil {
 		if err = vfs.MakeDir(s.FS, s.path); err == nil {
 			s.lock, err = s.FS.Lock(s.file("lock"))
+			s.segments.changed(err == nil)
 		}
 		if errors.Is(err, vfs.ErrLocked) {
 			err = fmt.Errorf("%s is %w: another process is writing to it, and a directory takes one writer; wait for it, or share the ledger through `ledgerctl serve`", s.path, err)
@@ -284,6 +285,7 @@ func (s *Store) Close() error {
 		errs = append(errs, *stop)
 	}
 	s.closeIntents()
+	s.segments.changed(false)
 	for _, open := range []io.Closer{s.segment.file, s.pack.file, s.keys, s.lock} {
 		if open != nil {
 			errs = append(errs, open.Close())
