@@ -141,7 +141,7 @@ func (k Key) Verify(message, sig []byte) bool {
 }
 
 // maxBatch bounds the memory of one batch; larger ones are hardly faster.
-const maxBatch = 2048
+const maxBatch = 4096
 
 var batchVerifiers = sync.Pool{New: func() any { return voi.NewBatchVerifier() }}
 

@@ -3,6 +3,7 @@ package chain
 import (
 	"bytes"
 	"errors"
+	"unsafe"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -15,7 +16,8 @@ type Block struct {
 	File  string // where it is kept, for messages
 	First int64  // the seq that the store expects of its first line
 	// Load returns the lines with their line feeds. It may be called from any
-	// goroutine, at any time. Damage is an error that matches [ErrEvidence].
+	// goroutine, at any time, and what it has returned must never change. Damage
+	// is an error that matches [ErrEvidence].
 	Load func() ([]byte, error)
 }
 
@@ -39,11 +41,11 @@ func checkLines(data []byte, key attest.Key) []checkedLine {
 }
 
 // parseLines reuses the storage of into. If fleeting, only the rows that control
-// something will be kept, so the others can share one copy of data.
+// something will be kept, so the others' strings can lie in data itself.
 func parseLines(into []checkedLine, data []byte, fleeting bool) []checkedLine {
 	var shared string
 	if fleeting {
-		shared = string(data)
+		shared = unsafe.String(unsafe.SliceData(data), len(data))
 	}
 	lines := into[:0]
 	if n := bytes.Count(data, []byte("\n")) + 1; cap(lines) < n {

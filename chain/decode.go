@@ -19,7 +19,8 @@ type decoder struct {
 	pos     int
 	err     error
 	unknown []string
-	plain   bool // the text is known to have no escape
+	plain   bool    // the text is known to have no escape
+	spare   []int64 // room for optional numbers, of which a call has up to five
 }
 
 func (d *decoder) fail(want string) {
@@ -180,7 +181,11 @@ func (d *decoder) value(into any) {
 			d.fail("true or false")
 		}
 	case **int64:
-		*v = new(d.number())
+		if len(d.spare) == 0 {
+			d.spare = make([]int64, 5)
+		}
+		d.spare[0] = d.number()
+		*v, d.spare = &d.spare[0], d.spare[1:]
 	case *time.Time:
 		*v = d.time(false)
 	case *fixedTime:

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -78,8 +79,10 @@ func Verify(ctx context.Context, evidence Evidence, options Options) (*Verdict, 
 		verifyLines(*guess.Load(), runs...)
 		return checked, nil
 	}
-	// A signature costs less in a batch of several blocks.
-	for checked, err := range parallel.Map(ctx, parallel.Groups(evidence.Blocks, 4), check) {
+	// A signature costs less in a batch of several blocks. The cores share a
+	// budget, so that many do not multiply the memory.
+	groups := parallel.Groups(evidence.Blocks, max(2, 16/max(2, runtime.GOMAXPROCS(0))))
+	for checked, err := range parallel.MapLarge(ctx, groups, check) {
 		if err != nil {
 			return nil, err
 		}

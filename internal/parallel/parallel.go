@@ -12,6 +12,16 @@ import (
 // error. It reads only a few items ahead, and all work has ended when the
 // loop does.
 func Map[In, Out any](ctx context.Context, items iter.Seq2[In, error], work func(In) (Out, error)) iter.Seq2[Out, error] {
+	return mapAhead(ctx, 2*runtime.GOMAXPROCS(0), items, work)
+}
+
+// MapLarge is [Map] for items that take much memory: it holds only one more
+// than there are cores.
+func MapLarge[In, Out any](ctx context.Context, items iter.Seq2[In, error], work func(In) (Out, error)) iter.Seq2[Out, error] {
+	return mapAhead(ctx, runtime.GOMAXPROCS(0), items, work)
+}
+
+func mapAhead[In, Out any](ctx context.Context, ahead int, items iter.Seq2[In, error], work func(In) (Out, error)) iter.Seq2[Out, error] {
 	type result struct {
 		out Out
 		err error
@@ -39,7 +49,7 @@ func Map[In, Out any](ctx context.Context, items iter.Seq2[In, error], work func
 				out, err := work(item)
 				done <- result{out, err}
 			})
-			if len(queue) > 2*runtime.GOMAXPROCS(0) && !emit() {
+			if len(queue) > ahead && !emit() {
 				return
 			}
 		}
