@@ -67,3 +67,11 @@ func (e *DeferredError) Is(target error) bool { return target == ErrRefused }
 func damaged(class chain.Class, seq int64, file, format string, args ...any) error {
 	return &chain.Problem{Class: class, Rows: &[2]int64{seq, seq}, File: file, Detail: fmt.Sprintf(format, args...)}
 }
+
+func missingRow(seq int64) error {
+	return damaged(chain.ClassMissing, seq, "", "the row is not where it belongs; run `ledgerctl verify`")
+}
+
+func notFound(format string, args ...any) error {
+	return fault.Refused("%s: %w", fmt.Sprintf(format, args...), ErrNotFound)
+}

@@ -3,7 +3,6 @@ package ledger
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"iter"
 	"slices"
@@ -219,10 +218,6 @@ func parseAt(b chain.Block, seq int64, line []byte) (*chain.Entry, error) {
 		return nil, damaged(chain.ClassOrder, seq, b.File, "row %d stands in its place; run `ledgerctl verify`", e.Seq)
 	}
 	return e, nil
-}
-
-func chainDigest(sum, next chain.Digest) chain.Digest {
-	return sha256.Sum256(append(sum[:], next[:]...))
 }
 
 // index is the writer's, or nil.

@@ -3,11 +3,8 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -300,16 +297,4 @@ func (l *Ledger) rebuildIndex(ctx context.Context) error {
 		_ = l.idx.Fail(err) // so that nothing uses half an index
 	}
 	return l.refuseDamage(err)
-}
-
-// saveHint is best effort: a reader without the hint reads more rows.
-func (l *Ledger) saveHint() {
-	dir := l.idx.Dir()
-	if l.hinted = l.state.size(); dir == "" {
-		return
-	}
-	data, _ := json.Marshal(l.state.hint())
-	if name := filepath.Join(dir, controlHintFile); os.WriteFile(name+".tmp", data, 0o666) == nil {
-		_ = os.Rename(name+".tmp", name)
-	}
 }

@@ -34,6 +34,15 @@ type Filter struct {
 	Reverse  bool
 }
 
+// Matches reports whether a row has the filter's values and lies within its
+// bounds. A row does not show its subject, so Subject plays no part.
+func (f Filter) Matches(r *chain.Row) bool {
+	if f.Session != "" && f.Tenant == "" {
+		f.Tenant = DefaultTenant
+	}
+	return f.matches(r) && f.From <= r.Seq && (f.To <= 0 || r.Seq < f.To)
+}
+
 func (f *Filter) matches(r *chain.Row) bool {
 	for _, pair := range [...][2]string{
 		{f.Tenant, r.TenantID}, {f.Session, r.SessionID}, {string(f.Kind), string(r.Kind)}, {f.Model, r.Model},
@@ -256,4 +265,18 @@ func (r *Reader) subjectTest(ctx context.Context, tenant, subject string) (func(
 		}
 		return p != nil && p.Subject == stored, err
 	}, c.err
+}
+
+// ControlRows yields, from row from on, the rows of every tenant for which
+// [chain.Row.Controlling] holds. It reads no others.
+func (r *Reader) ControlRows(ctx context.Context, from int64) iter.Seq2[*chain.Entry, error] {
+	var seqs []int64
+	err := r.view(ctx, 0, func(s *state) {
+		first, _ := slices.BinarySearch(s.controlRows, from)
+		seqs = slices.Clone(s.controlRows[first:])
+	})
+	if err != nil {
+		return func(yield func(*chain.Entry, error) bool) { yield(nil, err) }
+	}
+	return r.entriesAt(ctx, seqs)
 }

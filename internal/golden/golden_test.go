@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/mod/sumdb/dirhash"
+
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/export"
 	"github.com/ledgerctl/ledgerctl/internal/testenv"
@@ -90,6 +92,17 @@ func TestEveryCaseHasItsVerdict(t *testing.T) {
 					t.Errorf("got %v, want %q at row %d", err, c.Class, c.Row)
 				}
 			})
+		}
+	}
+}
+
+// Evidence that a release stored is a promise, so making it again is no way to
+// get the other tests to pass.
+func TestGoldenEvidenceIsAsReleased(t *testing.T) {
+	released := map[string]string{"v1": "h1:JP6eQao7FVXhg/P7hdqKTlows7TcJ1CxeC2IooRry6A="}
+	for _, version := range versions() {
+		if got := must(dirhash.HashDir(version, "", dirhash.Hash1)); got != released[filepath.Base(version)] {
+			t.Errorf("%s has changed: its hash is %s", version, got)
 		}
 	}
 }

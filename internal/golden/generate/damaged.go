@@ -65,6 +65,7 @@ func damaged() {
 	edit("changed-checkpoint", chain.ClassCheckpoint, 0, "checkpoint", replace("\n5\n", "\n4\n"))
 	edit("changed-payload", chain.ClassPayload, 1, pack, func(data []byte) []byte { data[50] ^= 1; return data })
 	edit("lost-data-key", chain.ClassDataKey, 1, "keyring/datakeys", func(data []byte) []byte { return make([]byte, len(data)) })
+	edit("lost-epoch-key", chain.ClassDataKey, 0, "keyring/"+key.ID()+".json", replace(`"number": 0`, `"number": 1`))
 	edit("torn-tail", "", 0, segment, func(data []byte) []byte { return append(data, data[:100]...) })
 
 	// The key's holder changes a row, and signs and links everything again.
@@ -85,7 +86,7 @@ func damaged() {
 			edge.Append(nil, tlog.RecordHash(line))
 			out = append(append(out, line...), '\n')
 		}
-		if class != chain.ClassCounter && class != chain.ClassRule {
+		if class != chain.ClassCounter && class != chain.ClassRule && class != chain.ClassMalformed {
 			seq = 0
 		}
 		dir, c := variant(name, class, seq), chain.Checkpoint{Origin: key.Name(), Size: edge.Size(), Root: edge.Root()}
@@ -93,6 +94,7 @@ func damaged() {
 		write(filepath.Join(dir, "checkpoint"), c.Note(key, sign(store, c.Text())))
 	}
 	rewrite("reused-counter", chain.ClassCounter, 3, replace(`"tenantSeq":2`, `"tenantSeq":1`))
+	rewrite("session-without-tenant", chain.ClassMalformed, 3, replace(`"tenantId":"acme","tenantSeq":2`, `"tenantId":""`))
 	rewrite("time-goes-back", chain.ClassRule, 4, replace(`"recordedAt":"2026`, `"recordedAt":"2025`))
 	rewrite("key-starts-again", chain.ClassRule, 4, func(row []byte) []byte {
 		e := must(chain.ParseEntry(chain.AppendEntry(nil, row, nil, nil)))
