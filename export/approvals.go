@@ -5,9 +5,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/csv"
+	"errors"
 	"strings"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/keyring"
 	"github.com/ledgerctl/ledgerctl/internal/runlog"
 	"github.com/ledgerctl/ledgerctl/internal/sheet"
 	"github.com/ledgerctl/ledgerctl/ledger"
@@ -57,10 +59,15 @@ type opened struct {
 type approvalFinder struct {
 	waiting     map[string]runlog.ApprovalReader
 	withReasons bool // free text, which only full payloads disclose
+	// checkable means that the bundle discloses the events, so that a verifier
+	// finds the same lines, and the same number of unread decisions.
+	checkable bool
+	facts     *facts
 }
 
-func newApprovalFinder(s *Scope) *approvalFinder {
-	return &approvalFinder{map[string]runlog.ApprovalReader{}, s.Payloads == PayloadsFull}
+func newApprovalFinder(f *facts) *approvalFinder {
+	s := &f.manifest.Scope
+	return &approvalFinder{map[string]runlog.ApprovalReader{}, s.Payloads == PayloadsFull, s.disclosesEvents(), f}
 }
 
 // next takes a row of the period, and returns its line, if it has one.
@@ -74,7 +81,14 @@ func (a *approvalFinder) next(e *chain.Entry, open func() (*ledger.Payload, erro
 	}
 	reader := a.waiting[e.SessionID]
 	payload, err := open()
-	found, err := reader.Next(e, payload, err)
+	lost := errors.Is(err, keyring.ErrLost) && !a.checkable
+	if lost {
+		err = nil
+	}
+	found, read, err := reader.Next(e, payload, err)
+	if a.checkable && !read && decisions[e.Event] == policyDenied {
+		a.facts.unreadPolicyRows++
+	}
 	if proposes {
 		a.waiting[strings.Clone(e.SessionID)] = reader
 	}
@@ -83,6 +97,9 @@ func (a *approvalFinder) next(e *chain.Entry, open func() (*ledger.Payload, erro
 	}
 	delete(a.waiting, e.SessionID)
 	line := approvalStart(&e.Row)
+	if lost {
+		found.Withheld = "lost"
+	}
 	if !a.withReasons {
 		found.Reason = ""
 	}
@@ -119,7 +136,7 @@ func (x *exporter) writeApprovals(ctx context.Context, w *bufio.Writer) error {
 	if _, err := w.Write(approvalsHeader); err != nil || x.decisionRows == 0 {
 		return err
 	}
-	finder := newApprovalFinder(x.scope)
+	finder := newApprovalFinder(x.facts)
 	for e, err := range x.sameRows(ctx) {
 		var line []byte
 		if err == nil && x.scope.inPeriod(&e.Row) {

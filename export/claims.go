@@ -113,6 +113,9 @@ func (f *facts) claims() (proven, unproven []string) {
 	if f.hasUncheckedApprovals() {
 		disclaim("who approved or denied, or what a policy denied: every approval and denial by an actor is listed, but the details come from payloads that cannot be checked here")
 	}
+	if f.unreadPolicyRows > 0 {
+		disclaim("that every denial by a policy is listed: %s", f.unreadPolicy())
+	}
 	if s.Late > 0 {
 		disclaim("when %s happened: the time of one that was imported, or recorded over a day late, is only a claim", plural(s.Late, "call"))
 	}
@@ -120,6 +123,10 @@ func (f *facts) claims() (proven, unproven []string) {
 		disclaim("that every hold, release, erasure and retention change from outside this run of rows is shown: those shown are genuine")
 	}
 	return proven, unproven
+}
+
+func (f *facts) unreadPolicy() string {
+	return "the content of " + plural(f.unreadPolicyRows, "policy decision") + " cannot be read, and any may be a denial"
 }
 
 func (f *facts) hasUncheckedApprovals() bool {

@@ -16,6 +16,8 @@ import (
 	"github.com/klauspost/compress/flate"
 
 	"github.com/ledgerctl/ledgerctl/chain"
+	"github.com/ledgerctl/ledgerctl/internal/fault"
+	"github.com/ledgerctl/ledgerctl/internal/keyring"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -206,6 +208,8 @@ func (x *exporter) open(ctx context.Context, e *chain.Entry) (*ledger.Payload, e
 	payload, err := x.ledger.Payload(ctx, e)
 	if _, late := errors.AsType[*ledger.WithheldError](err); late {
 		return nil, errOvertaken
+	} else if errors.Is(err, keyring.ErrLost) {
+		return nil, fault.Refused("%w; export this period with --payloads none, or a later one", err)
 	}
 	return payload, err
 }

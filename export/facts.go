@@ -36,6 +36,7 @@ type facts struct {
 	summary                 summary
 	byDay, byModel, byStage *stats.Table
 	decisionRows            int64 // in the period, that may hold an approval or denial
+	unreadPolicyRows        int64 // of those, a policy's whose disclosed content cannot be read
 }
 
 // summary is summary.json. A member that Result or stats.Totals gains later must

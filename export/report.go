@@ -251,6 +251,10 @@ func (f *facts) approvalSection() section {
 	if f.approvals.Total > 0 {
 		s.Intro = fmt.Sprintf("Decisions on the agent's tool calls: %s granted, %s denied by an actor, %s denied by policy.", figure(n["granted"]), figure(n["denied"]), figure(n[policyDenied]))
 	}
+	if f.unreadPolicyRows > 0 {
+		s.Intro = strings.TrimSpace(s.Intro + " The list may be incomplete: " + f.unreadPolicy() + ".")
+		s.Empty = "No decision that can be read is recorded in the period."
+	}
 	short := func(text string) string { return fmt.Sprintf("%.100s", text) }
 	for _, cells := range f.approvals.Items {
 		at, _ := time.Parse(time.RFC3339, cells[columnTime]) // it is the row's

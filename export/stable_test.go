@@ -76,6 +76,17 @@ func writeVersion1(t *testing.T, dir string) {
 	write(crowdedWorld(t, ledger.Settings{Payloads: chain.PayloadsClear}, 20), "years", Request{Profile: "gdpr"})
 	write(crowdedWorld(t, ledger.Settings{Payloads: chain.PayloadsNone}, 0), "no-content", Request{Profile: "sec-17a-4"})
 
+	// What cannot be decoded today must stay so, or approvals.csv would differ.
+	odd := newWorld(t, ledger.Settings{})
+	for i, event := range [][2]string{
+		{"tool_call_proposed", `{"turn_id":"t","call":{"id":"c","tool":"rm","effect":"later","input":{}}}`},
+		{"policy_evaluated", `{"call_id":"c","decision":{"decision":"later","reason":"r"}}`},
+		{"approval_granted", `{"call_id":"c","actor_id":"a","later":1}`},
+	} {
+		must(odd.Append(t.Context(), ledger.Event{TenantID: "acme", SessionID: "run", Name: event[0], Number: int64(i), Content: []byte(event[1])}))
+	}
+	write(odd, "undecodable", Request{Payloads: PayloadsFull})
+
 	witness := testservice.StartWitness(t, "example.org/w")
 	w, _ := smallWorld(t)
 	witness.Register(t, w.trust.Trust.Keys[0].String())
@@ -91,7 +102,7 @@ func TestBundlesOfVersion1StillVerify(t *testing.T) {
 		writeVersion1(t, dir)
 	}
 	paths := must(filepath.Glob(filepath.Join(dir, "*.zip")))
-	if len(paths) != 12 {
+	if len(paths) != 13 {
 		t.Errorf("found %d bundles", len(paths))
 	}
 	for _, path := range paths {

@@ -88,7 +88,7 @@ func (v *verifier) checkDerived(ctx context.Context) error {
 	if err := cmp.Or(callsErr, approvalsErr); err != nil {
 		return err
 	}
-	finder := newApprovalFinder(&v.manifest.Scope)
+	finder := newApprovalFinder(v.facts)
 	var line []byte
 	for e, err := range v.parsed(ctx, fileRows) {
 		if err != nil {

@@ -13,9 +13,12 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/ledgerctl/ledgerctl/attest"
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/anchor"
 	"github.com/ledgerctl/ledgerctl/internal/bundlefile"
+	"github.com/ledgerctl/ledgerctl/internal/runlog"
+	"github.com/ledgerctl/ledgerctl/internal/runtest"
 	"github.com/ledgerctl/ledgerctl/internal/vfs"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -359,4 +362,39 @@ func TestRecords(t *testing.T) {
 	if _, _, err := w.export(Request{Tenant: "acme"}).bundle().Records(t.Context(), w.trust); !errors.Is(err, ledger.ErrRefused) {
 		t.Errorf("without payloads: %v", err)
 	}
+}
+
+func importSampleRun(w *world) {
+	must(runlog.Import(w.t.Context(), w.Ledger, "run", strings.NewReader(runtest.Sample()), runlog.ImportOptions{Tenant: "acme"}))
+}
+
+func TestAHiddenPolicyDecisionIsDisclaimed(t *testing.T) {
+	w := newWorld(t, ledger.Settings{})
+	w.at(march(2))
+	importSampleRun(w)
+	const caveat = "cannot be read, and any may be a denial"
+	request := Request{Tenant: "acme", Payloads: PayloadsFull}
+	if files := w.export(request).mentions(caveat); len(files) > 0 {
+		t.Errorf("with every payload disclosed, %v have the caveat", files)
+	}
+	must(w.Restrict(t.Context(), ledger.Scope{Tenant: "acme"}, why))
+	f := w.export(request)
+	contains(t, w.passes(f).NotEstablished, caveat)
+	contains(t, string(f[fileReport]), "The list may be incomplete")
+}
+
+func TestAPeriodUnderALostKeyCanStillBeExported(t *testing.T) {
+	dir := t.TempDir()
+	w := &world{t: t, Ledger: must(ledger.Create(t.Context(), ledger.Dir(dir), ledger.Settings{}, ledger.Options{KeyStore: attest.Ephemeral()}))}
+	importSampleRun(w)
+	must(0, w.Close())
+	w.Ledger = must(ledger.RecoverKey(t.Context(), ledger.Dir(dir), why, ledger.Options{KeyStore: attest.Ephemeral()}))
+	defer func() { must(0, w.Close()) }()
+	w.trust.Trust.Keys = []attest.Key{must(w.Status(t.Context())).Key}
+	f := w.export(Request{Tenant: "acme"})
+	if w.passes(f); f.table(fileApprovals)[0]["withheld"] != "lost" {
+		t.Errorf("the approvals are %s", f[fileApprovals])
+	}
+	_, err := Write(t.Context(), io.Discard, w.Ledger, Request{Tenant: "acme", Payloads: PayloadsFull, Reason: why}, Options{})
+	contains(t, err, "--payloads none")
 }

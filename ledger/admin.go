@@ -147,7 +147,7 @@ func (l *Ledger) commitSplit(ctx context.Context, p *prepared) (*chain.Entry, er
 }
 
 // administer commits the row that build returns, which sees the ledger as it
-// is just before that row.
+// is just before that row. If it sets RecordedAt, from now, the row keeps that.
 func (l *Ledger) administer(ctx context.Context, why Reason, subject string, build func() (chain.Row, error)) (e *chain.Entry, err error) {
 	err = l.locked(ctx, func() error {
 		row, err := build()
@@ -156,6 +156,7 @@ func (l *Ledger) administer(ctx context.Context, why Reason, subject string, bui
 		}
 		p, err := l.withReason(ctx, row, why, subject)
 		if err == nil {
+			p.at = row.RecordedAt
 			e, err = l.commitSplit(ctx, p)
 		}
 		return err
@@ -265,15 +266,16 @@ func (l *Ledger) RecordAccess(ctx context.Context, tenant string, rows []int64, 
 // RecordExport appends the export row of a scope. describe runs while nothing
 // else can be appended, and may read rows and call nothing else. Of
 // the row that it is given it sets From, To, Period, Payloads, Count and
-// EntriesDigest; the row's Seq is the one it will get.
+// EntriesDigest; the row's Seq and RecordedAt are those it will get.
 func (l *Ledger) RecordExport(ctx context.Context, scope Scope, why Reason, describe func(*chain.Row) error) (*chain.Entry, error) {
 	return l.administer(ctx, why, scope.Subject, func() (chain.Row, error) {
 		row := scope.row(chain.KindExport)
 		if err := l.checkKnown(scope); err != nil {
 			return row, err
 		}
+		row.RecordedAt = l.now()
 		draft := row
-		draft.Seq, draft.RecordedAt = l.state.size(), l.newBatch(l.state.key()).now
+		draft.Seq = l.state.size()
 		err := describe(&draft)
 		row.From, row.To, row.Period, row.Payloads = draft.From, draft.To, draft.Period, draft.Payloads
 		row.Count, row.EntriesDigest = draft.Count, draft.EntriesDigest

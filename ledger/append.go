@@ -83,6 +83,8 @@ type prepared struct {
 	policyRow int64
 	// autoSeq asks for the next free seqWithinTurn.
 	autoSeq bool
+	// at is the time of an administrative row whose content depends on it.
+	at time.Time
 }
 
 func (p *prepared) setContent(content []byte, clear bool) {

@@ -271,3 +271,29 @@ func TestAPolicyRowKeepsItsReason(t *testing.T) {
 		t.Fatalf("the payload is %+v", p)
 	}
 }
+
+func TestAnExportRowKeepsTheTimeItWasDescribedAt(t *testing.T) {
+	b := twoPeople(t)
+	var described time.Time
+	e := ok(b.RecordExport(t.Context(), ledger.Scope{}, operator, func(row *chain.Row) error {
+		described = row.RecordedAt
+		time.Sleep(time.Millisecond)
+		return nil
+	}))(t)
+	if !e.RecordedAt.Equal(described) {
+		t.Fatalf("described at %v, recorded at %v", described, e.RecordedAt)
+	}
+}
+
+func TestARestrictedRowOfAClearLedgerKeepsItsSubject(t *testing.T) {
+	b := newBench(t, ledger.Settings{Payloads: chain.PayloadsClear})
+	want := b.add(call("s", 0, "ann"), call("s", 1, "bob"))[0]
+	ok(b.Restrict(t.Context(), ledger.Scope{Session: "s"}, operator))(t)
+	var found []int64
+	for e, err := range b.Rows(t.Context(), ledger.Filter{Subject: "ann"}) {
+		found = append(found, ok(e, err)(t).Seq)
+	}
+	if len(found) != 1 || found[0] != want {
+		t.Fatalf("found rows %v", found)
+	}
+}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"crypto/cipher"
 	"crypto/sha256"
@@ -51,16 +52,23 @@ type openKey struct {
 
 const maxOpenKeys = 1 << 14
 
+// now is the time of a row recorded next. The caller holds the lock.
+func (l *Ledger) now() time.Time {
+	now := l.options.Now().UTC().Truncate(time.Microsecond)
+	if last := l.state.last; last != nil && now.Before(last.RecordedAt) {
+		return last.RecordedAt
+	}
+	return now
+}
+
 func (l *Ledger) newBatch(key attest.Key) *batch {
 	b := &batch{
-		Ledger: l, key: key, now: l.options.Now().UTC().Truncate(time.Microsecond),
+		Ledger: l, key: key, now: l.now(),
 		out:     Commit{FirstDataKey: l.idx.Head().DataKeys + 1},
 		tenants: map[string]int64{}, sessions: map[[16]byte]int64{}, identities: map[sessionIdentity]*pending{},
 	}
 	if last := l.state.last; last != nil {
-		if b.next, b.prev = last.Seq+1, last.Hash; b.now.Before(last.RecordedAt) {
-			b.now = last.RecordedAt
-		}
+		b.next, b.prev = last.Seq+1, last.Hash
 	}
 	// An erasure or a rotation retires open data keys. Forgetting one is
 	// harmless: a scope may have several.
@@ -75,6 +83,7 @@ func (l *Ledger) newBatch(key attest.Key) *batch {
 // commitRows commits administrative rows. The caller holds the lock.
 func (l *Ledger) commitRows(ctx context.Context, key attest.Key, items ...*prepared) ([]*chain.Entry, error) {
 	b := l.newBatch(key)
+	b.now = cmp.Or(items[0].at, b.now)
 	for _, p := range items {
 		if _, err := b.add(ctx, p); err != nil {
 			return nil, err

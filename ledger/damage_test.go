@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ledgerctl/ledgerctl/attest"
@@ -315,4 +316,39 @@ func TestAServersWordErasesNothing(t *testing.T) {
 	r := ledger.NewReader(lyingServer{ledger.Dir(b.dir)}, ledger.Options{})
 	_, err := r.Payload(t.Context(), ok(b.Entry(t.Context(), 1))(t))
 	wantClass(t, err, chain.ClassPayload)
+}
+
+// A countingSource runs a function just before row 1's payload is read the nth time.
+type countingSource struct {
+	ledger.Source
+	reads atomic.Int64
+	nth   int64
+	hook  func()
+}
+
+func (s *countingSource) Payload(ctx context.Context, seq int64) ([]byte, string, error) {
+	if seq == 1 && s.reads.Add(1) == s.nth {
+		s.hook()
+	}
+	return s.Source.Payload(ctx, seq)
+}
+
+func TestAnErasureWhileOpeningNeedsItsCheckpoint(t *testing.T) {
+	for _, covered := range []bool{true, false} {
+		b := twoPeople(t)
+		before := ok(b.Checkpoint(t.Context()))(t)
+		source := &countingSource{Source: ledger.Dir(b.dir), nth: 2, hook: func() {
+			_, err := b.Erase(t.Context(), first, operator)
+			if !covered {
+				err = errors.Join(err, b.Close(), os.WriteFile(b.path("checkpoint"), before, 0o666))
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		}}
+		_, err := ledger.NewReader(source, b.options).Verify(t.Context(), ledger.VerifyOptions{Options: b.trust(), Open: true})
+		if source.reads.Load() != 2 || covered != (err == nil) || err != nil && !errors.Is(err, chain.ErrEvidence) {
+			t.Errorf("covered: %v; after %d reads: %v", covered, source.reads.Load(), err)
+		}
+	}
 }

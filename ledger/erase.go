@@ -19,7 +19,7 @@ type selection struct {
 }
 
 func (l *Ledger) choose(ids func(yield func(int64) bool), keep func(id int64, use *chain.KeyUse) bool) (s selection, err error) {
-	now := l.newBatch(l.state.key()).now
+	now := l.now()
 	for id := range ids {
 		if id > l.idx.Head().DataKeys || l.state.controls.ErasedBy(id) != 0 {
 			continue

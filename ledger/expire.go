@@ -24,7 +24,7 @@ func (l *Ledger) Expire(ctx context.Context, why Reason) ([]*Erasure, error) {
 				return err
 			}
 		}
-		expired, err := l.expiredKeys(l.newBatch(l.state.key()).now)
+		expired, err := l.expiredKeys(l.now())
 		for _, tenant := range names {
 			if keys := expired[tenant]; len(keys) > 0 && err == nil {
 				why.Code = "retention-ceiling"

@@ -129,8 +129,6 @@ func (l *Ledger) putIntent(ctx context.Context, p *prepared) error {
 	return l.store.PutIntent(ctx, p.row.IntentID, data)
 }
 
-var errIntentLost = errors.New("the intent was sealed under a key that is lost")
-
 func (l *Ledger) openIntent(ctx context.Context, id string, data []byte) (p *prepared, err error) {
 	defer func() {
 		if err != nil {
@@ -143,7 +141,7 @@ func (l *Ledger) openIntent(ctx context.Context, id string, data []byte) (p *pre
 			return nil, err
 		}
 		if len(data) < 4 || ring.Epoch(binary.BigEndian.Uint32(data)) == nil {
-			return nil, errIntentLost
+			return nil, keyring.ErrLost
 		}
 		if data, err = ring.Epoch(binary.BigEndian.Uint32(data)).Intents.Open(nil, nil, data[4:], []byte(id)); err != nil {
 			return nil, fault.Evidence("it was changed")
@@ -186,7 +184,7 @@ func (l *Ledger) intents(ctx context.Context, abandonedOnly bool) ([]*prepared, 
 	for _, id := range slices.Sorted(maps.Keys(stored)) {
 		if p, err := l.openIntent(ctx, id, stored[id]); err == nil {
 			intents = append(intents, p)
-		} else if !errors.Is(err, errIntentLost) {
+		} else if !errors.Is(err, keyring.ErrLost) {
 			return nil, err
 		}
 	}

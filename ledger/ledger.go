@@ -99,8 +99,8 @@ func Open(ctx context.Context, store Store, options Options) (*Ledger, error) {
 	})
 }
 
-func (r *Reader) exists(ctx context.Context) error {
-	_, _, err := r.readCheckpoint(ctx)
+func (l *Ledger) exists(ctx context.Context) error {
+	_, _, err := l.readCheckpoint(ctx)
 	return err
 }
 

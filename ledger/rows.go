@@ -259,11 +259,15 @@ func (r *Reader) subjectTest(ctx context.Context, tenant, subject string) (func(
 	c := cleaner{scrubber: scrubber}
 	stored := c.text("subject", subject)
 	return func(e *chain.Entry) (bool, error) {
-		p, err := r.Payload(ctx, e)
+		if e.Payload == nil {
+			return false, nil
+		}
+		// A restricted row still has its subject, as it does in a sealed ledger.
+		p, err := r.openPayload(ctx, e)
 		if _, withheld := errors.AsType[*WithheldError](err); withheld {
 			return false, nil
 		}
-		return p != nil && p.Subject == stored, err
+		return err == nil && p.Subject == stored, err
 	}, c.err
 }
 

@@ -190,7 +190,7 @@ func (r *Reader) epoch(ctx context.Context, number uint32) (*keyring.Epoch, erro
 			}
 		}
 	}
-	return nil, errors.New("it was sealed under a key that is lost")
+	return nil, keyring.ErrLost
 }
 
 func (r *Reader) dataKeyRecord(ctx context.Context, id int64) (keyring.Record, error) {

@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
 
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/keyring"
-	"github.com/ledgerctl/ledgerctl/internal/parallel"
 )
 
 // VerifyOptions say whom to trust and how much to check.
@@ -54,7 +52,13 @@ func (r *Reader) Verify(ctx context.Context, options VerifyOptions) (*chain.Verd
 		if err := r.forgetHint(ctx); err != nil {
 			return nil, err
 		}
-		return r.verifyOpening(ctx, verdict, options)
+		if options.Open {
+			return r.verifyOpening(ctx, verdict, note, options.Options)
+		}
+		if verdict.Payloads > 0 && r.sealed(ctx) {
+			verdict.NotEstablished = slices.Insert(verdict.NotEstablished, 0, "that the sealed payloads decrypt: that takes --open and the keystore")
+		}
+		return verdict, nil
 	}
 }
 
@@ -118,46 +122,6 @@ func (r *Reader) checkEpochs(ctx context.Context, keys []chain.KeyPeriod) error 
 		}
 	}
 	return nil
-}
-
-// verifyOpening opens restricted payloads too, since it shows none of them.
-func (r *Reader) verifyOpening(ctx context.Context, verdict *chain.Verdict, options VerifyOptions) (*chain.Verdict, error) {
-	if !options.Open {
-		if verdict.Payloads > 0 && r.sealed(ctx) {
-			verdict.NotEstablished = slices.Insert(verdict.NotEstablished, 0, "that the sealed payloads decrypt: that takes --open and the keystore")
-		}
-		return verdict, nil
-	}
-	// Only an erasure under a checkpoint excuses a payload.
-	erased := func(e *chain.Entry) (bool, error) {
-		standing, err := r.Standing(ctx, &e.Row)
-		return 0 < standing.ErasedBy && standing.ErasedBy < r.checkpointed.Load(), err
-	}
-	open := func(e *chain.Entry) (bool, error) {
-		if gone, err := erased(e); e.Payload == nil || gone || err != nil {
-			return false, err
-		}
-		_, err := r.openPayload(ctx, e)
-		if err != nil && r.Refresh(ctx) == nil && r.exists(ctx) == nil { // which reads the checkpoint
-			if gone, _ := erased(e); gone {
-				return false, nil // a moment ago
-			}
-		}
-		return true, err
-	}
-	var opened int64
-	for did, err := range parallel.Map(ctx, r.Rows(ctx, Filter{To: verdict.Size}), open) {
-		if problem, ok := errors.AsType[*chain.Problem](err); ok {
-			verdict.Fail(problem)
-			return verdict, problem
-		} else if err != nil {
-			return nil, err
-		} else if did {
-			opened++
-		}
-	}
-	verdict.Established = append(verdict.Established, fmt.Sprintf("every payload (%d) opens, and matches its row's salted digest", opened))
-	return verdict, nil
 }
 
 func (r *Reader) sealed(ctx context.Context) bool {

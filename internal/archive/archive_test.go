@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -63,6 +64,7 @@ func TestAgainstMinIO(t *testing.T) {
 		"rotation and anchors":     rotationAndAnchors,
 		"lost keys":                lostKeys,
 		"a restored keyring":       restoredKeyring,
+		"an edited erasure":        editedErasure,
 		"rows that change":         rowsThatChange,
 		"a newer format":           newerFormat,
 		"another history":          anotherHistory,
@@ -361,6 +363,22 @@ func restoredKeyring(r *rig) {
 	}
 	tl.Must(r.archive().Push(r.t.Context(), tl.Read(r.t, oldKeys{ledger.Dir(r.Dir), backup}, ledger.Options{})))
 	r.isErased(bob, record)
+}
+
+func editedErasure(r *rig) {
+	r.Add(1, "bob")
+	tl.Must(r.Erase(r.t.Context(), ledger.Scope{Subject: "bob"}, ledger.Reason{Actor: "operator"}))
+	r.Add(1, "ann")
+	r.Add(1, "ann")
+	tl.Must(r.push())
+	tl.Must(0, r.keys().replace(r.t.Context(), erasedMarker, []byte("0")))
+	edited := r.Copy()
+	segment := filepath.Join(edited, "rows", "000000000000.jsonl")
+	tl.Must(0, os.WriteFile(segment, bytes.Replace(tl.Must(os.ReadFile(segment)), []byte("[[1,1]]"), []byte("[[1,2]]"), 1), 0o600))
+	tl.Must(0, os.CopyFS(filepath.Join(edited, "cache"), os.DirFS(filepath.Join(r.Dir, "cache"))))
+	_, err := r.archive().Push(r.t.Context(), tl.Read(r.t, ledger.Dir(edited), ledger.Options{}))
+	tl.Expect(r.t, "the push", tl.Class(nil, err), chain.ClassCheckpoint)
+	r.complete()
 }
 
 // changing alters the rows that are read once changed is set.

@@ -13,6 +13,7 @@ import (
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 	"github.com/ledgerctl/ledgerctl/internal/keyring"
+	"github.com/ledgerctl/ledgerctl/internal/monitor"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
 
@@ -155,6 +156,9 @@ func (p *push) applyErasures(ctx context.Context) error {
 	}
 	var erased []chain.Spans
 	for e, err := range p.reader.Rows(ctx, ledger.Filter{Kind: chain.KindErasure, From: from, To: p.tree.Size}) {
+		if err == nil {
+			err = monitor.CheckOld(ctx, p.tree, e)
+		}
 		if err != nil {
 			return err
 		}

@@ -184,7 +184,7 @@ func (p *push) checkKeyDocument(ctx context.Context, names []string) error {
 
 // checkErased accounts for an absent payload or data key.
 func (p *push) checkErased(ctx context.Context, dataKey int64, what string) error {
-	switch row, err := monitor.ErasedBy(ctx, p.reader, dataKey); {
+	switch row, err := monitor.ErasedBy(ctx, p.reader, p.tree, dataKey); {
 	case err != nil:
 		return err
 	case row == 0:

@@ -22,6 +22,10 @@ import (
 	"github.com/ledgerctl/ledgerctl/internal/fault"
 )
 
+// ErrLost means that something is wrapped under an epoch that no keystore at
+// hand can open.
+var ErrLost = errors.New("it was sealed under a key that is lost")
+
 // Document is what a ledger stores for its signing key.
 type Document struct {
 	KeyStore string         `json:"keystore,omitempty"`

@@ -12,7 +12,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ledgerctl/ledgerctl/attest"
+	"golang.org/x/mod/sumdb/tlog"
+
 	"github.com/ledgerctl/ledgerctl/chain"
 	"github.com/ledgerctl/ledgerctl/ledger"
 )
@@ -28,6 +29,16 @@ const recentAnchors = 64
 // history, the trust, and the new rows' signatures, links and payloads. The
 // counters and the rules on erasure need every row, and are left to verify.
 func Check(ctx context.Context, r *ledger.Reader, options chain.Options) (*ledger.Tree, error) {
+	for attempt := 1; ; attempt++ {
+		if tree, err := checkOnce(ctx, r, options); !errors.Is(err, errMovedOn) || attempt == 5 {
+			return tree, err
+		}
+	}
+}
+
+var errMovedOn = errors.New("payloads were erased while they were being checked; try again")
+
+func checkOnce(ctx context.Context, r *ledger.Reader, options chain.Options) (*ledger.Tree, error) {
 	if options.Now.IsZero() {
 		options.Now = time.Now()
 	}
@@ -117,10 +128,13 @@ func checkPayload(ctx context.Context, r *ledger.Reader, tree *ledger.Tree, e *c
 	if err == nil && sha256.Sum256(stored) == e.Payload.Stored {
 		return nil
 	}
-	erasedBy, err := ErasedBy(ctx, r, e.DataKey())
+	erasedBy, err := ErasedBy(ctx, r, tree, e.DataKey())
 	if err == nil && erasedBy >= tree.Size {
 		// A writer destroys payloads only once a checkpoint covers the row.
-		tree, err = r.Tree(ctx)
+		var now *ledger.Tree
+		if now, err = r.Tree(ctx); err == nil && erasedBy < now.Size {
+			return errMovedOn
+		}
 	}
 	if err != nil || 0 < erasedBy && erasedBy < tree.Size {
 		return err
@@ -128,9 +142,9 @@ func checkPayload(ctx context.Context, r *ledger.Reader, tree *ledger.Tree, e *c
 	return &chain.Problem{Class: chain.ClassPayload, Rows: &[2]int64{e.Seq, e.Seq}, File: file, Detail: "the payload has changed, or is gone without an erasure"}
 }
 
-// ErasedBy returns the row that erased a data key, however recent, or 0. It
-// checks that row's signature, since a pass does not read old rows again.
-func ErasedBy(ctx context.Context, r *ledger.Reader, dataKey int64) (int64, error) {
+// ErasedBy returns the row that erased a data key, however recent, or 0. Only
+// one that lies in tree has been checked.
+func ErasedBy(ctx context.Context, r *ledger.Reader, tree *ledger.Tree, dataKey int64) (int64, error) {
 	row := &chain.Row{Payload: &chain.PayloadRef{DataKey: dataKey}}
 	standing, err := r.Standing(ctx, row)
 	if err == nil && standing.ErasedBy == 0 {
@@ -138,25 +152,22 @@ func ErasedBy(ctx context.Context, r *ledger.Reader, dataKey int64) (int64, erro
 			standing, err = r.Standing(ctx, row)
 		}
 	}
-	if err != nil || standing.ErasedBy == 0 {
-		return 0, err
+	if err != nil || standing.ErasedBy == 0 || standing.ErasedBy >= tree.Size {
+		return standing.ErasedBy, err
 	}
 	e, err := r.Entry(ctx, standing.ErasedBy)
-	if err != nil {
+	if err != nil || e.Kind != chain.KindErasure || !e.DataKeys.Contains(dataKey) {
 		return 0, err
 	}
-	status, err := r.Status(ctx)
-	if err != nil {
-		return 0, err
+	return e.Seq, CheckOld(ctx, tree, e)
+}
+
+// CheckOld checks that a row is the one in tree. A pass does not read old rows
+// again, so whoever acts on one must.
+func CheckOld(ctx context.Context, tree *ledger.Tree, e *chain.Entry) error {
+	leaves, err := tree.Subtrees(ctx, 0, e.Seq, 1)
+	if err == nil && leaves[0] != tlog.RecordHash(e.Line) {
+		return &chain.Problem{Class: chain.ClassCheckpoint, Rows: &[2]int64{e.Seq, e.Seq}, Detail: "it is not the row that the checkpoint signs"}
 	}
-	var key attest.Key
-	for _, period := range status.Keys {
-		if period.Row < e.Seq {
-			key = period.Key
-		}
-	}
-	if e.Kind != chain.KindErasure || !e.DataKeys.Contains(dataKey) || !key.Verify(chain.RowMessage(key.Name(), e.Hash), e.Sig) {
-		return 0, &chain.Problem{Class: chain.ClassSignature, Rows: &[2]int64{e.Seq, e.Seq}, Detail: "the erasure is not signed by the key in force"}
-	}
-	return e.Seq, nil
+	return err
 }

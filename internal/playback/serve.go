@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ledgerctl/ledgerctl/internal/proxy"
+	"github.com/ledgerctl/ledgerctl/internal/wire"
 )
 
 // patience is how much longer than the recorded client a live one may wait for
@@ -68,6 +69,10 @@ func (p *Player) Start(name string) {
 func (p *Player) answer(req *http.Request, session string, urls []string) (*http.Response, error) {
 	body, bodyErr := proxy.ReadBody(req)
 	header := req.Header.Clone()
+	if bodyErr == nil {
+		body, bodyErr = wire.Decode(body, header.Get("Content-Encoding"))
+		header.Del("Content-Encoding")
+	}
 	id, err := proxy.TakeIdentity(header)
 	id.Session = cmp.Or(id.Session, session, p.Unnamed)
 	if err = cmp.Or(err, bodyErr); err != nil {

@@ -3,11 +3,13 @@ package proxy
 import (
 	"bytes"
 	"net/http"
+	"regexp"
 	"strings"
 )
 
-// Shorter values are placeholders, and may well be words of an answer.
-const minCredentialSize = 16
+// Shorter values are placeholders, and may well be words of an answer. Anything
+// but one word would let a caller keep its prompt out of the record.
+var keyShaped = regexp.MustCompile(`^[\w.~+/=:-]{16,256}$`)
 
 // CredentialsOf lists the keys that a request carries. Some providers quote a
 // key in their error, and no pattern finds one that has no prefix.
@@ -16,7 +18,7 @@ func CredentialsOf(req *http.Request) (found []string) {
 	for _, value := range []string{
 		bearer, req.Header.Get("Api-Key"), req.Header.Get("X-Api-Key"), req.Header.Get("X-Goog-Api-Key"), req.URL.Query().Get("key"),
 	} {
-		if len(value) >= minCredentialSize {
+		if keyShaped.MatchString(value) {
 			found = append(found, value)
 		}
 	}

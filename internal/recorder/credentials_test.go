@@ -24,6 +24,7 @@ func TestAKeyInTheRequestsBodyIsNotStored(t *testing.T) {
 	r := newRig(t, func(w http.ResponseWriter, _ *http.Request) { send(w, "application/json", "{}") })
 	req, _ := http.NewRequestWithContext(t.Context(), "POST", r.url, strings.NewReader(`{"input":"it says: wrong `+key+`"}`))
 	req.Header.Set("Api-Key", key)
+	req.Header.Set("X-Goog-Api-Key", `"input":"it says: wrong`) // which must hide nothing
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
 		t.Fatal(err)

@@ -42,13 +42,13 @@ type ApprovalReader struct {
 }
 
 // Next takes an event row, with what reading its payload gave, and returns the
-// decision that it holds, or nil.
-func (r *ApprovalReader) Next(e *chain.Entry, payload *ledger.Payload, readErr error) (*Approval, error) {
+// decision that it holds, or nil, and whether its content could be read.
+func (r *ApprovalReader) Next(e *chain.Entry, payload *ledger.Payload, readErr error) (_ *Approval, read bool, _ error) {
 	s, err := newStep(e, payload, readErr)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	return r.take(s), nil
+	return r.take(s), s.record.Event != nil, nil
 }
 
 func (r *ApprovalReader) take(s *step) *Approval {

@@ -109,7 +109,7 @@ func (s *Server) authenticate(route route, r *http.Request) (access.Principal, e
 		defer cancel()
 	}
 	who, err := s.tokens.Authenticate(ctx, strings.TrimSpace(secret))
-	if route.credential == knownBearer && err != nil && !errors.Is(err, access.ErrUnauthenticated) {
+	if route.credential == knownBearer && err != nil && r.Context().Err() == nil && !errors.Is(err, access.ErrUnauthenticated) {
 		return s.tokens.Remembered(ctx, strings.TrimSpace(secret))
 	}
 	return who, err
