@@ -318,6 +318,18 @@ func TestAServersWordErasesNothing(t *testing.T) {
 	wantClass(t, err, chain.ClassPayload)
 }
 
+func TestAnErasureInTheTailLeavesPayloadsThatOpen(t *testing.T) {
+	b := twoPeople(t)
+	restores := []func(){b.putBack("checkpoint"), b.putBack("keyring/datakeys"), b.putBack("payloads/000000000001.pack")}
+	ok(b.Erase(t.Context(), first, ledger.Reason{Actor: "operator"}))(t)
+	for _, restore := range restores {
+		restore()
+	}
+	if v := b.verify(); v.Tail.Rows != 1 || v.Payloads != 4 {
+		t.Fatalf("%d payloads, and the tail %+v", v.Payloads, v.Tail)
+	}
+}
+
 // A countingSource runs a function just before row 1's payload is read the nth time.
 type countingSource struct {
 	ledger.Source

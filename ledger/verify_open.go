@@ -19,6 +19,7 @@ import (
 // takes erasures only from those rows.
 type opening struct {
 	*Reader
+	size   int64 // of the verified checkpoint
 	tree   merkle.Edge
 	opened int64
 	// unopened has, by data key, the first payload that no erasure excuses yet.
@@ -26,7 +27,7 @@ type opening struct {
 }
 
 func (r *Reader) verifyOpening(ctx context.Context, verdict *chain.Verdict, note []byte, options chain.Options) (*chain.Verdict, error) {
-	o := &opening{Reader: r, unopened: map[int64]*chain.Problem{}}
+	o := &opening{Reader: r, size: verdict.Size, unopened: map[int64]*chain.Problem{}}
 	err := o.readTo(ctx, verdict, o.open)
 	if err == nil && len(o.unopened) > 0 {
 		// They may have been erased meanwhile.
@@ -56,10 +57,11 @@ func (o *opening) open(ctx context.Context, e *chain.Entry) error {
 		return errNothingToOpen
 	}
 	standing, err := o.Standing(ctx, &e.Row)
-	if err == nil && standing.ErasedBy == 0 {
+	erased := 0 < standing.ErasedBy && standing.ErasedBy < o.size
+	if err == nil && !erased {
 		_, err = o.openPayload(ctx, e)
 	}
-	if withheld, ok := errors.AsType[*WithheldError](err); standing.ErasedBy != 0 || ok && withheld.Erased {
+	if withheld, ok := errors.AsType[*WithheldError](err); erased || ok && withheld.Erased {
 		return damaged(chain.ClassPayload, e.Seq, "", "the payload counts as erased, but no erasure under the checkpoint says so")
 	}
 	return err
